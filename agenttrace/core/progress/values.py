@@ -1,0 +1,36 @@
+"""What the detector is given and what it answers."""
+
+from typing import Literal, NamedTuple
+
+
+class Action(NamedTuple):
+    """One tool call with its result."""
+
+    tool: str
+    input: object  # a JSON value; key order does not matter
+    result: str
+    is_error: bool = False
+    media: tuple[str, ...] = ()  # base64 or URLs of the images and documents in the result
+
+
+class Step(NamedTuple):
+    """One iteration: the model's reply and what came back to it."""
+
+    iteration: int  # from 1; may skip numbers
+    text: str
+    actions: tuple[Action, ...]
+    user_text: str = ""  # the message that followed, or the whole prompt if it was rebuilt
+    user_media: tuple[str, ...] = ()
+    at: float | None = None  # seconds, when the results came back
+    context_tokens: int = 0  # prompt size of this iteration's call; 0 if unknown
+
+
+class Verdict(NamedTuple):
+    """A stall in progress. `repetition` is the early warning of a `runaway`."""
+
+    kind: Literal["repetition", "runaway"]
+    pattern: str
+    description: str  # a clause with tool names and counts, never content
+    tool: str | None
+    since: int  # the last iteration that achieved something
+    count: int  # type: ignore[assignment]  # steps without progress; hides tuple.count
