@@ -1,0 +1,1 @@
+"""The meter and circuit breaker for LLM agent loops."""

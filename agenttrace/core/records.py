@@ -1,0 +1,192 @@
+"""The frozen facts that every output is made from. Times are seconds since the epoch.
+
+Nothing here holds content, except the fields that say so, and those stay empty unless the
+user asked for content to leave.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from agenttrace.core.money import Money, usd
+from agenttrace.core.wire import Charge, Json, Message, Usage
+
+Outcome: TypeAlias = Literal[
+    "running", "completed", "unfinished", "budget_exceeded", "runaway", "interrupted", "error"
+]
+Basis: TypeAlias = Literal["exact", "estimated", "incomplete"]
+Limit: TypeAlias = Literal["usd", "tokens", "iterations", "seconds", "context_tokens", "shared"]
+# What a dollar was spent on. "other" is what the server added, and calls that cannot be split.
+Source: TypeAlias = Literal["system", "tools", "user", "output", "tool_result", "other"]
+FindingKind: TypeAlias = Literal[
+    "budget_warning",
+    "budget_exceeded",
+    "budget_wait",
+    "context_pressure",
+    "runaway",
+    "repetition",
+    "unmatched_tool_result",
+    "history_dropped",
+    "swallowed_error",
+    "empty_result",
+    "unverified_answer",
+    "oversized_result",
+    "cache_break",
+    "no_caching",
+]
+
+
+class RunInfo(NamedTuple):
+    """What is known of a run when it starts."""
+
+    id: str
+    name: str
+    ancestors: tuple[str, ...]  # ids, outermost first; they may live in other processes
+    tags: Mapping[str, str]  # inherited ones too
+    started_at: float
+    limits: Mapping[str, Any]  # its own budget as JSON: "usd" is a decimal string
+    trace_id: str = ""
+    span_id: str = ""
+    implicit: bool = False
+    source: str = ""  # the file of a recorded run
+    command: str = ""  # the id of the `agenttrace run` that it is part of
+
+
+class RunStarted(NamedTuple):
+    run: RunInfo
+
+
+class RunEnded(NamedTuple):
+    """Comes once. The totals include child runs that live in the same process."""
+
+    run: RunInfo
+    ended_at: float
+    outcome: Outcome
+    cost: Money | None  # None when nothing could be priced
+    basis: Basis
+    iterations: int
+    peak_context: int
+    stopped_by: Limit | None = None
+    budget_used: Mapping[Limit, float] = {}  # the share of each of its limits
+    error: str = ""  # an exception's type
+    span: Any = None  # the open span, for the output that ends it
+
+
+class CallRecord(NamedTuple):
+    """One request to a model: the unit of billing. An iteration's retries each have one."""
+
+    id: str  # the same whenever the same bill is seen again, as with batch results
+    run: RunInfo
+    conversation: int  # numbered from 1 within the run
+    iteration: int  # numbered from 1 within the run
+    attempt: int  # numbered from 1 within the iteration
+    started_at: float
+    ended_at: float
+    first_token_at: float | None
+    provider: str
+    request_model: str
+    model: str
+    request_id: str
+    response_id: str
+    stop_reason: str
+    error: str  # empty, an HTTP status, an exception's type or "abandoned"
+    usage: Usage  # over all charges
+    raw_usage: Json | None
+    charges: tuple[Charge, ...]  # enough to price it again
+    cost: Money | None  # None when nothing could be priced; 0 for a free failure
+    basis: Basis
+    price_version: str
+    cache_savings: Money  # against the same tokens sent fresh; negative while writes dominate
+    context_tokens: int  # 0 when the call failed
+    context_growth: int
+    context_window: int | None
+    context_parts: Mapping[Source, int]  # adds up to `context_tokens`
+    tool_names: tuple[str, ...]  # the tools that the reply asked for
+
+
+class ToolRecord(NamedTuple):
+    """Comes once for each tool call, when it is answered or given up on."""
+
+    run: RunInfo
+    iteration: int
+    position: int  # from 0 within the iteration
+    id: str
+    name: str
+    started_at: float
+    ended_at: float
+    inferred: bool  # timed from the wire, and not by `@tool`
+    status: Literal["ok", "error", "unanswered"]
+    error: str  # the type of the exception that a `@tool` raised
+    result_tokens: int  # an estimate
+
+
+class IterationRecord(NamedTuple):
+    """Gathers an iteration's records once it is over, for the outputs that draw it whole."""
+
+    run: RunInfo
+    number: int
+    started_at: float
+    ended_at: float
+    calls: tuple[CallRecord, ...]
+    tools: tuple[ToolRecord, ...]
+    error: str = ""
+    span: Any = None
+    # Content: what was new in the request, the reply, and what came back to it.
+    asked: tuple[Message, ...] = ()
+    replied: tuple[Message, ...] = ()
+    answered: tuple[Message, ...] = ()
+
+
+class Finding(NamedTuple):
+    """Something wrong with a run."""
+
+    kind: FindingKind
+    iteration: int  # where it was raised, from 1
+    message: str  # cause and remedy, without content
+    wasted: Money | None = None
+    occurrences: int = 1
+    tool: str | None = None
+    pattern: str | None = None  # a runaway's pattern, a cache break's cause, or the limit
+    since: int | None = None  # the iteration where it began
+
+    @property
+    def wasted_usd(self) -> Decimal | None:
+        return None if self.wasted is None else usd(self.wasted)
+
+
+class FindingRecord(NamedTuple):
+    """Comes when a finding is raised, and again whenever its figures have grown."""
+
+    run: RunInfo
+    key: str  # tells the run's findings apart
+    finding: Finding
+    at: float
+    first: bool
+    newly_wasted: Money  # the growth of `finding.wasted` since the record before
+    run_cost: Money | None
+    alert: bool = False  # set once per run and kind, on runaways and budget events
+    span: Any = None  # the run's span
+    evidence: Json | None = None  # content: the conversation, as a request body
+
+
+class Share(NamedTuple):
+    """One part of a run's cost, over every call that carried it."""
+
+    source: Source
+    name: str  # the tool, for a definition or a result
+    iteration: int  # for a tool result, the iteration that asked for it; otherwise 0
+    tokens: int
+    cost: Money
+
+
+class Attribution(NamedTuple):
+    """Comes just before `RunEnded`. The shares add up to the cost of the run's own calls."""
+
+    run: RunInfo
+    shares: tuple[Share, ...]
+
+
+Record: TypeAlias = (
+    RunStarted | CallRecord | ToolRecord | IterationRecord | FindingRecord | Attribution | RunEnded
+)
+Sink: TypeAlias = Callable[[Sequence[Record]], None]

@@ -1,0 +1,168 @@
+"""What crosses the wire, in terms that belong to no provider, and the translator's contract."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+
+Json: TypeAlias = dict[str, Any]
+
+
+class Media(NamedTuple):
+    """An image or document."""
+
+    kind: Literal["image", "document"]
+    data: str  # base64, a URL or a file id; never copied or decoded in full on the hot path
+    inline: bool  # whether `data` is the content itself
+
+
+class Part(NamedTuple):
+    """One piece of a message. Equal parts mean the same to the model, however they were spelt."""
+
+    kind: Literal["text", "thinking", "tool_use", "tool_result", "media", "compaction", "other"]
+    text: str = ""  # for "other", whatever of the block takes up context
+    id: str = ""  # the tool-call id, on both the call and its result
+    name: str = ""  # the tool; for "other", the block's type
+    input: Any = None  # the tool's arguments, decoded
+    is_error: bool = False
+    media: tuple[Media, ...] = ()
+
+
+class Message(NamedTuple):
+    role: Literal["system", "user", "assistant"]  # tool results come from "user"
+    parts: tuple[Part, ...]  # without empty text
+    cache_seconds: int = 0  # the longest cache lifetime that it asks for
+
+
+class Preamble(NamedTuple):
+    """What a request puts ahead of its messages."""
+
+    system: str = ""
+    tools: tuple[tuple[str, str], ...] = ()  # each tool's name, and its definition as text
+    cache_seconds: int = 0
+    hidden_tokens: int = 0  # a bound on what the provider adds, such as its tool-use prompt
+
+
+class Usage(NamedTuple):
+    """Token counts. The four kinds of input do not overlap; `reasoning` is part of `output`."""
+
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_long: int = 0  # the dearer, long-lived kind
+    output: int = 0
+    reasoning: int = 0
+    searches: int = 0
+
+    @property
+    def prompt(self) -> int:
+        return self.input + self.cache_read + self.cache_write + self.cache_write_long
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt + self.output
+
+    def plus(self, other: "Usage") -> "Usage":
+        return Usage._make(map(int.__add__, self, other))
+
+
+class Terms(NamedTuple):
+    """Everything but the model that decides a rate. Empty strings mean the standard terms."""
+
+    provider: str  # as in `gen_ai.provider.name`: anthropic, aws.bedrock, gcp.vertex_ai, openai...
+    regional: bool = False  # a cloud's regional endpoint, where the model id does not tell
+    tier: str = ""  # batch, flex, priority...
+    speed: str = ""
+    geo: str = ""
+
+
+class Charge(NamedTuple):
+    """One pass of one model. A reply has several after compaction, advice or a fallback."""
+
+    model: str
+    terms: Terms
+    usage: Usage
+    billed: bool = True  # some refusals report tokens and cost nothing
+    main: bool = True  # whether it read the conversation and wrote the reply; advice does not
+
+
+class Request(NamedTuple):
+    """A request's top level. Reading it costs the same whatever the length of the history."""
+
+    model: str
+    terms: Terms  # the dearest that the request allows
+    messages: list[Any]  # as sent
+    preamble: tuple[Any, ...]  # system prompt, tools and the like, as sent; None when absent
+    max_output: int | None
+    min_output: int = 1  # the least `max_output` that keeps the request valid
+    choices: int = 1  # how many replies it asks for
+    stream: bool = False
+    previous_id: str = ""  # the reply that it continues, when the server holds the history
+    forces_tool: Literal["", "any", "named"] = ""
+    cache_seconds: int = 0  # caching that is automatic or asked for at the top level
+    fallbacks: tuple[tuple[str, int | None], ...] = ()  # models that the server may go on to
+    server_tools: bool = False  # whether the server may add to the context within the call
+    server_searches: int = 0  # the most billable searches that it should expect
+    server_passes: int = 0  # extra readings of the whole context: compaction, advice
+    compacts: bool = False  # whether it asks the provider for a summary to replace the history
+
+
+# How a reply ended: it answered, asks for tools, will go on, hit the output limit, was refused
+# or cut off otherwise, or broke off.
+Ending: TypeAlias = Literal["answer", "tools", "continues", "length", "refused", "broken"]
+
+
+class Reply(NamedTuple):
+    id: str
+    model: str
+    ending: Ending
+    stop_reason: str  # the provider's word
+    parts: tuple[Part, ...]  # "tool_use" is only for tools that the caller runs
+    messages: list[Json]  # the reply as the next request would carry it
+    charges: tuple[Charge, ...]  # empty when no usage was reported
+    raw_usage: Json | None
+    context_tokens: int  # the prompt size of the last main pass; 0 when unknown
+    complete: bool = True  # false when the final output count never came
+    error: str = ""  # the type of an error reported inside a successful response
+
+
+class StreamReader(Protocol):
+    """Reassembles a streamed reply from server-sent events, split at any byte."""
+
+    def feed(self, chunk: bytes) -> bool:
+        """Take the next bytes, cheaply. True once the reply's last event has come."""
+
+    def add(self, event: Json) -> None:
+        """Take one decoded event, for transports that frame events otherwise."""
+
+    def body(self) -> Json:
+        """The reply so far, in the shape of one that was not streamed."""
+
+
+class Dialect(Protocol):
+    """Translates one wire format. Readers accept any JSON; editors return a new body and
+    leave the one they were given untouched."""
+
+    name: str
+
+    def request(self, body: Json, terms: Terms) -> Request: ...
+
+    def preamble(self, request: Request) -> Preamble: ...
+
+    def message(self, raw: Any) -> Message: ...
+
+    def reply(self, body: Json, request: Request) -> Reply: ...
+
+    def stream(self) -> StreamReader: ...
+
+    def limit_output(self, body: Json, tokens: int) -> Json:
+        """Lower the output limit to `tokens`, which is at least the request's `min_output`."""
+
+    def tell(self, body: Json, text: str) -> Json:
+        """Add a note for the model after the last message."""
+
+    def forbid_tools(self, body: Json) -> Json: ...
+
+    def answers(self, tool_ids: Sequence[str], text: str) -> list[Json]:
+        """Messages that answer these tool calls with an error, to make a history valid."""
+
+    def error_body(self, kind: str, message: str) -> Json:
+        """An error in the provider's own shape."""

@@ -1,0 +1,1 @@
+"""The core inside a live process: settings, the clock, the current run and delivery."""
