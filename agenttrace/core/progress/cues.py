@@ -1,73 +1,146 @@
-"""What the wording of a result says. Takes lower-case bytes; patterns compile on first use."""
+"""What wording gives away, in English. Takes lower-case bytes; patterns compile on first use."""
 
 import re
 from functools import cache
+from typing import Literal
 
-from .sketch import words
+from .sketch import without_digits, words
+
+Tone = Literal["failure", "nothing", "success", "plain"]
 
 _EDGE = 160  # a result states its outcome at the start or the end
-
-_FAILURE_WORDS = frozenset(
-    b"error errors exception traceback fail failed fails failure failures failing fatal invalid "
-    b"denied refused rejected forbidden unauthorized unable cannot unknown unavailable".split()
-)
-_NEGATIONS = frozenset(b"no not nothing none".split())
-_SUCCESS_WORDS = frozenset(
-    b"ok success successful successfully succeeded done created updated saved sent added deleted "
-    b"removed written wrote stored queued accepted recorded applied completed passed".split()
-)
-
-_NO_FAILURE = (
-    rb"\b(?:no|0|zero|without) (?:\w+ )?(?:error|fail|issue|problem|warning|violation)\w*"
-    rb"|(?:error|fail)\w*[\"']?[:=] ?(?:null|none|false|0\b|\[\]|\"\"|'')"
-)
-_FAILURE = rb"[a-z](?:error|exception):|not found|no such|timed out|not (?:allowed|permitted)"
-_NOTHING = (
-    rb"^\W*(?:\[\]|\(\))\W*$|^\W*nothing\b|\b(?:no|0) (?:\w+ )?(?:result|match|hit|row|record|item)"
-    rb"|\bno [\w ]{1,30} found|\bno more\b"
-    rb"|(?:result|item|data|row|hit|match|record|entrie)e?s?[\"']?[:=] ?\[\]"
-)
-_TIMES = (
-    rb"\d(?:\d{3}-\d\d-\d\d[t ]\d)?\d?:\d\d(?::\d\d)?(?:[.,]\d+)?"  # clock times
-    rb"|1\d{9}(?:\d{3})?(?:\.\d+)?\b"  # Unix times
-    rb"|\d[\d.]* ?(?:[mnu]?s|secs?|seconds?|[a-z]*/s)\b"  # durations and rates
-)
-_IDS = (
-    rb"\b(?:[0-9a-f-]{32,36}|0x[0-9a-f]+|0\d{3,}|(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{6,})\b"
-    rb"|(?:id|time|timestamp|elapsed|duration|_ms|_at|\bts|attempt|nonce)\b[\"':= ]+[\w.-]*\d[\w.-]*"
-    rb"|\b[a-z]+[_-][a-z]*\d\w*|#\d+|\bcreated [a-z]+ \d+|^[a-z]+ \d+ created"
-)
-_SLEEP = rb"(?:sleep|wait)\W+(?:seconds\W+)?(\d{1,6})"
+SHORT = 2 * _EDGE
+_MAX_IDS = 6  # more than this are the data itself
 
 _compiled = cache(re.compile)
 
 
-def tone(text: bytes) -> str:
-    """One of `failure`, `nothing`, `success` or `plain`."""
-    short = len(text) <= 2 * _EDGE
-    edges = text if short else text[:_EDGE] + b"\n" + text[-_EDGE:]
-    said = set(words(edges))
-    if not _FAILURE_WORDS.isdisjoint(said):
-        rest = _compiled(_NO_FAILURE).sub(b" ok ", edges)
-        said = set(words(rest))
-        if not _FAILURE_WORDS.isdisjoint(said):
+def _set(text: bytes) -> frozenset[bytes]:
+    return frozenset(text.split())
+
+
+_FAILURE_WORDS = _set(
+    b"error errors exception traceback fail failed fails failure failures failing fatal invalid "
+    b"denied refused rejected forbidden unauthorized unable cannot unknown unavailable mismatch "
+    b"incorrect wrong exceeded sorry"
+)
+_NEGATIONS = _set(b"no not nothing t 0 empty timed expected")
+_SUCCESS_WORDS = _set(
+    b"ok okay success successful successfully succeeded done created updated saved sent added "
+    b"deleted written wrote applied completed complete passed valid"
+)
+SMALL_TALK = _set(
+    b"thank thanks welcome bye goodbye cheers appreciate appreciated pleasure glad happy great "
+    b"wonderful lovely care anytime likewise confirm confirmation waiting patience else ready "
+    b"agreed sounds understood acknowledged noted perfect soon"
+)
+_SEARCH_KEYS = frozenset(["q", "query", "search", "search_query", "keyword", "keywords", "term"])
+_PAGE_KEYS = frozenset(["page", "page_number", "page_token", "offset", "cursor", "skip", "start"])
+
+_ALL_CLEAR = (
+    rb"\b(?:no|0|zero|without) (?:\w+ )?(?:error|fail|issue|problem|warning|violation|threat)\w*"
+    rb"|(?:error|fail)\w*[\"']?[:=] ?(?:null|none|false|0\b|\[\]|\"\"|'')"
+)
+_REFUSAL = (
+    rb"not (?:found|allowed|permitted|supported|available|exist|recogni|a valid)|no such|timed out"
+    rb"|n't (?:be|see|find|exist|do|go|help|under|recogni)|expected .{1,40} got\b"
+)
+_NOTHING = (
+    rb"^\W*nothing\b|\bno (?:\w+ )?(?:result|match|hit|row|record|item|data|more)"
+    rb"|\b0 (?:result|match|hit)|\bno [\w ]{1,30} found|^\W*empty\W*$"
+)
+_EMPTY_LIST = rb"^\W*\[\]\W*$|(?:result|item|data|row|hit|match|record|entrie)e?s?[\"']?[:=] ?\[\]"
+_OPENS_WITH_FAILURE = rb"\W*(?:(?:observation|result|output)\W+)?(?:\w*error|traceback|invalid)\b"
+_SILENT = rb"^\s*$|no output|(?:code|status)\W*0\b"
+_COMPLAINT = rb"fail|err|pass|assert|expect"
+_WRITES = rb"\b(?:insert into|update \S+ set|delete from|create table|alter table|mutation)\b"
+_SLEEP = rb"(?:sleep|wait)\W+(?:seconds\W+)?(\d{1,5})\b(?! ?ms)"
+
+# Each starts with one class of characters, which lets the engine skip the rest of the text.
+_TIMES = (
+    rb"\d(?:\d{0,3}(?:-\d\d-\d\d[t ]\d\d)?:\d\d(?::\d\d)?(?:[.,]\d+)?"  # clock times
+    rb"|(?<=\b1)[5-9]\d{8}(?:\d{3})?(?:\.\d+)?\b"  # Unix times
+    rb"|\d{0,6}(?:\.\d{1,9} ?s(?:ecs?|econds)?|(?:\.\d{1,9})? ?(?:ms|[a-z]{0,8}/s))\b)"  # durations
+)
+_IDS = (
+    rb"\b(?:[0-9a-f]{8}-[0-9a-f-]{27}|0\d{3,}\b|(?=[a-z]*\d)(?=\d*[a-z])[0-9a-z]{6,}\b)"
+    rb"|(?:(?:\b|_)(?:u?u?id|time|timestamp|ts|ms|at|nonce|req)|elapsed|duration|took|attempt)"
+    rb"[\"':=# _-]+[a-z_-]{0,24}\d[\w.-]*"
+)
+_LINE_NUMBERS = rb"line \d+|:\d+:"
+_RECEIPT = rb"\b(?:created|added|sent|inserted|saved|posted|opened|booked|scheduled)\b"
+_COUNTER = rb"%|\d ?(?:/|of) ?\d|\d [a-z]+s\b|so far|remaining|total|progress|[a-z]ed\W*: ?\d"
+
+
+def tone(text: bytes) -> Tone:
+    """Whether a result reports a failure, that nothing was found, or a success."""
+    short = len(text) <= SHORT
+    if not short:
+        text = text[:_EDGE] + b"\n" + text[-_EDGE:]
+    said = set(words(text))
+    negated = not _NEGATIONS.isdisjoint(said)
+    if negated or not _FAILURE_WORDS.isdisjoint(said):
+        text = _compiled(_ALL_CLEAR).sub(b" ok ", text)
+        said = set(words(text))
+        if not _FAILURE_WORDS.isdisjoint(said) or _compiled(_REFUSAL).search(text):
             return "failure"
-    if _compiled(_FAILURE).search(edges):
+    if b"error: " in text or b"exception: " in text:
         return "failure"
-    if short and _compiled(_NOTHING).search(edges):
+    if short and negated and _compiled(_NOTHING).search(text):
         return "nothing"
-    return "plain" if _SUCCESS_WORDS.isdisjoint(said) else "success"
+    if short and b"[]" in text and _compiled(_EMPTY_LIST).search(text):
+        return "nothing"
+    if not _SUCCESS_WORDS.isdisjoint(said):
+        return "success"
+    past_tense = short and not negated and b"ed " in b" ".join(said) + b" "
+    return "success" if past_tense else "plain"
+
+
+def opens_with_failure(text: bytes) -> bool:
+    return bool(_compiled(_OPENS_WITH_FAILURE).match(text))
+
+
+def silent(text: bytes) -> bool:
+    """Whether this is what a command answers when it has nothing to print."""
+    return bool(_compiled(_SILENT).search(text))
+
+
+def complaints(text: bytes) -> bytes:
+    """The lines of a failure that say what failed, and its last line."""
+    lines = text.rstrip().split(b"\n")
+    kept = b"\n".join([*filter(_compiled(_COMPLAINT).search, lines[:-1]), lines[-1]])
+    return without_noise(kept, True)
+
+
+def searches(keys: list[str]) -> bool:
+    return not _SEARCH_KEYS.isdisjoint(keys)
+
+
+def pages(keys: list[str]) -> bool:
+    return not _PAGE_KEYS.isdisjoint(keys)
+
+
+def writes(request: bytes) -> bool:
+    return bool(_compiled(_WRITES).search(request, 0, SHORT))
+
+
+def seconds_slept(request: bytes) -> int:
+    found = _compiled(_SLEEP).search(request, 0, SHORT)
+    return int(found[1]) if found else 0
 
 
 def without_times(text: bytes) -> bytes:
     return _compiled(_TIMES).sub(b"", text)
 
 
-def without_noise(text: bytes) -> bytes:
-    """The text less what differs on every call anyway: times and ids."""
-    return without_times(_compiled(_IDS).sub(b"", text))
-
-
-def seconds_slept(call: str) -> int:
-    found = _compiled(_SLEEP).search(call.encode("utf-8", "replace"))
-    return int(found[1]) if found else 0
+def without_noise(text: bytes, failed: bool) -> bytes:
+    """The text less what differs between two equal answers: times, ids and line numbers."""
+    text = without_times(text)
+    if failed:
+        text = _compiled(_LINE_NUMBERS).sub(b"", text)
+    rest, ids = _compiled(_IDS).subn(b"", text, _MAX_IDS + 1)
+    if ids > _MAX_IDS:
+        return text
+    if len(rest) <= _EDGE and _compiled(_RECEIPT).search(rest):
+        return rest if _compiled(_COUNTER).search(rest) else without_digits(rest)
+    return rest

@@ -1,43 +1,56 @@
-"""Add up the evidence that a conversation has stalled."""
+"""Follow one conversation: judge each step, weigh the evidence, and report a stall."""
 
 from collections.abc import Collection
 
-from . import judge as j
+from .compaction import Compactions
+from .judge import Judge
+from .meter import RUNAWAY, WARNING, Meter
+from .signs import STALLED
+from .stall import Stall
 from .values import Step, Verdict
 
-WEIGHTS = {
-    j.NEWS: (0.3, 0.0), j.WORK: (0.8, 0.0), j.NEW_ERROR: (0.9, 0.3), j.BLAND: (1.0, 0.2),
-    j.SAME_RESULT: (1.0, 0.8), j.SAME_ERROR: (1.0, 0.9), j.REPEAT: (1.0, 1.0),
-    j.FAILED_REPEAT: (1.0, 1.2), j.IDLE: (1.0, 0.7),
-}  # fmt: skip
+_CLEAR = 0.1  # progress that leaves the level under this ends a stall
 
 
 class Detector:
-    """Watches one conversation."""
+    """Watches one conversation. Calls of `polling_tools` never count against it."""
 
     def __init__(self, polling_tools: Collection[str] = ()) -> None:
-        self._polling = polling_tools
-        self._judge = j.Judge()
-        self._score = 0.0
-        self._since = self._count = 0
+        self._judge = Judge(polling_tools)
+        self._meter = Meter()
+        self._compactions = Compactions()
+        self._stall: Stall | None = None
+        self._iteration = 0
+        self._verdict: Verdict | None = None
 
     def observe(self, step: Step) -> Verdict | None:
-        signs = [self._judge.action(a) for a in step.actions if a.tool not in self._polling]
-        if step.user_text and not step.actions:
-            signs.append(self._judge.exchange(step.text, step.user_text))
-        keep, add = min((WEIGHTS[sign] for sign in signs), default=(1.0, 0.0))
-        self._score = self._score * keep + add
-        self._count += 1
-        if self._score < 0.5:
-            self._since, self._count = step.iteration, 0
-        if self._score < 3 or not add:
+        """Return a verdict on every step while a stall lasts, and None once progress resumes."""
+        verdict = self._verdict = self._progress(step)
+        self._iteration = step.iteration
+        compaction = self._compactions.observe(step)
+        if compaction and (compaction.kind == "runaway" or not verdict):
+            return compaction
+        return verdict
+
+    def _progress(self, step: Step) -> Verdict | None:
+        clues = self._judge.clues(step)
+        signs = {clue.sign for clue in clues}
+        level = self._meter.add(signs)
+        stalled = "news" not in signs and not STALLED.isdisjoint(signs)
+        if stalled and not self._stall:
+            self._stall = Stall(since=self._iteration or step.iteration)
+        elif not stalled and level < _CLEAR:
+            self._stall = None
+        if not (stall := self._stall):
             return None
-        tool = step.actions[0].tool if step.actions else None
-        return Verdict(
-            "runaway" if self._score >= 5 else "repetition",
-            "no_progress",
-            f"made no progress in {self._count} steps",
-            tool,
-            self._since,
-            self._count,
+
+        reported = self._verdict.kind if self._verdict else None
+        # Work is progress, unless it is part of this stall, like the edits before a failing check.
+        resumed = "news" in signs or (not stalled and "work" in signs and not stall.has_work)
+        stall.has_work |= "work" in signs and level >= _CLEAR * 2
+        stall.add(clues)
+        if resumed or level < WARNING:
+            return None
+        return stall.verdict(
+            "runaway" if level >= RUNAWAY or reported == "runaway" else "repetition"
         )

@@ -1,61 +1,168 @@
-"""Say what one action, or one exchange of text, added to all that came before it."""
+"""Say what each part of a step added to all that came before it."""
 
-from . import cues
-from .sketch import DIGITS, Tally, Vocabulary, fingerprint, flatten, phrases, sample, words
-from .values import Action
+from collections.abc import Collection
 
-NEWS = "news"
-WORK = "work"
-NEW_ERROR = "new_error"
-BLAND = "bland"
-SAME_RESULT = "same_result"
-SAME_ERROR = "same_error"
-REPEAT = "repeat"
-FAILED_REPEAT = "failed_repeat"
-IDLE = "idle"
+from . import cues, sketch
+from .cues import SHORT, Tone
+from .memory import Recent, Vocabulary
+from .signs import Clue, Sign
+from .talk import Talk
+from .values import Action, Step
 
-_FAMILIAR = 0.2  # a result with a smaller share of new text says nothing new
-_SHORT = 200
+_FAMILIAR = 0.2  # a text with a smaller share of new bytes says nothing new
+_SLOW_SECONDS = 45  # a repeat after this long is waiting, not spinning
+_STATUS = 24  # bytes in a result that may be a mere status
+_STOCK = 80  # and in one that may be a stock reply
+_MAX_ACTIONS = 32  # judged in one step
+_MAX_MEDIA = 8
+
+
+def _is_patient(call: list[str], gap: float | None) -> bool:
+    """Whether a call is a slow poll. A long one is slow only because it takes long to write."""
+    if sum(map(len, call)) > SHORT:
+        return False
+    if gap is None:  # a recorded run has no times, but a call may say how long it sleeps
+        gap = cues.seconds_slept(sketch.excerpt(call))
+    return gap >= _SLOW_SECONDS
 
 
 class Judge:
-    __slots__ = ("_seen", "_text")
+    """The memory of one conversation, and the rules that turn a step into clues."""
 
-    def __init__(self) -> None:
-        self._seen = Tally()
+    def __init__(self, polling_tools: Collection[str] = ()) -> None:
+        self._polling = polling_tools
+        self._calls, self._answers, self._pairs = Recent(), Recent(), Recent()
         self._text = Vocabulary()
+        self._talk = Talk(self._text)
+        self._step = 0
+        self._at: float | None = None
+        self._last_news = 0
+        self._worked = False  # the previous step did new work, so a repeat checks on that work
+        self._missing: str | None = None  # the tool whose varied calls last came to nothing
 
-    def any_new(self, media: tuple[str, ...]) -> bool:
-        return 0 in [self._seen.add(fingerprint(item)) for item in media[-8:]]
+    def clues(self, step: Step) -> list[Clue]:
+        self._step += 1
+        gap = None if step.at is None or self._at is None else step.at - self._at
+        self._at = step.at
+        actions = step.actions[:: len(step.actions) // _MAX_ACTIONS + 1]
+        clues = [self._action(action, gap) for action in actions]
+        if step.user_media and self._any_new(step.user_media):
+            clues.append(Clue("news"))
+        elif actions:
+            if step.user_text and self._talk.is_new(step.user_text):
+                clues.append(Clue("news"))
+            elif step.text and self._talk.has_new_idea(step.text):
+                clues.append(Clue("new_idea"))
+        elif step.text or step.user_text:
+            sign = self._talk.exchange(step.text, step.user_text)
+            waited = sign == "repeat" and (gap or 0) >= _SLOW_SECONDS
+            clues.append(Clue("news" if waited else sign))
+        self._worked = False
+        for clue in clues:
+            if clue.sign == "news":
+                self._last_news = self._step
+            elif clue.sign == "work" and clue.tool not in self._polling:
+                self._worked = True
+        return clues
 
-    def action(self, action: Action) -> str:
-        seen = self._seen.add
-        call = hash((action.tool, flatten(action.input)))
-        result = fingerprint(action.result)
-        text = sample(action.result)
+    def _any_new(self, media: tuple[str, ...]) -> bool:
+        return 0 in [self._answers.add(sketch.fingerprint(item)) for item in media[-_MAX_MEDIA:]]
+
+    def _action(self, action: Action, gap: float | None) -> Clue:
+        tool = action.tool
+        if tool in self._polling:
+            return Clue("work", tool)
+        keys, leaves = sketch.flatten(action.input)
+        call = hash((tool, *keys, *map(sketch.fingerprint, leaves)))
+        result = sketch.fingerprint(action.result)
+        called, answered = self._calls.add(call), self._answers.add(result)
+        text = sketch.sample(action.result)
         tone = "failure" if action.is_error else cues.tone(text)
-        failed = tone == "failure"
-        called, answered, both = seen("call", call), seen("result", result), seen(call, result)
-        if action.media and self.any_new(action.media):
-            return NEWS
-        if both:
-            return FAILED_REPEAT if failed else REPEAT
-        if called and seen(call, cues.without_noise(text)):
-            return FAILED_REPEAT if failed else REPEAT
-        novelty = 0.0 if answered else self._text.learn(phrases(text.translate(None, DIGITS)))
-        if novelty > _FAMILIAR:
-            return NEW_ERROR if failed else NEWS
-        if called and not answered:
-            return WORK
-        if failed or tone == "nothing":
-            return SAME_ERROR
-        if tone == "success" or not answered:
-            return WORK
-        return BLAND if len(text) < _SHORT else SAME_RESULT
+        last = self._pairs.add((call, result), self._step) or self._last_but_noise(call, text, tone)
 
-    def exchange(self, reply: str, message: str) -> str:
-        text = sample(message)
-        novelty = self._text.learn(words(text))
-        if self._seen.add("message", fingerprint(message)):
-            return REPEAT if self._seen.add(fingerprint(reply), fingerprint(message)) else IDLE
-        return NEWS if novelty else BLAND
+        sign: Sign
+        if action.media and self._any_new(action.media):
+            sign = "news"
+        elif last:
+            patient = _is_patient([tool, *keys[:1], *leaves], gap)
+            sign = self._repeat(last, text, tone, answered > 0, patient)
+        elif called and not answered:
+            sign = self._changed_answer(call, text, tone)
+        else:
+            sign = self._new_call(tool, keys, sketch.excerpt(leaves), text, tone, answered > 0)
+
+        if sign in ("same_error", "nothing"):
+            self._missing = tool
+        elif sign == "work" and tool == self._missing and tone != "failure" and len(text) <= SHORT:
+            self._missing, sign = None, "news"  # an attempt got through at last
+        return Clue(sign, tool, last and self._step - last)
+
+    def _last_but_noise(self, call: int, text: bytes, tone: Tone) -> int:
+        """The last step at which this call had this result, times and ids aside; else 0."""
+        seen = self._pairs.add
+        if not seen((call, "shape", sketch.skeleton(text))):
+            return 0  # spares most results the cost of the patterns
+        if len(text) > SHORT and seen((call, "sample", text)):
+            return 0  # the change lies outside the sample
+        return seen((call, "gist", cues.without_noise(text, tone == "failure")), self._step)
+
+    def _repeat(self, last: int, text: bytes, tone: Tone, exact: bool, patient: bool) -> Sign:
+        if tone == "failure":
+            backing_off = patient and not self._worked and len(text) <= SHORT
+            return "news" if backing_off else "failed_repeat"
+        if patient:
+            return "news"
+        if last < self._last_news:
+            return "revisit"
+        status = exact and len(text) <= _STATUS and self._step - last <= 2
+        return "recheck" if status else "repeat"
+
+    def _changed_answer(self, call: int, text: bytes, tone: Tone) -> Sign:
+        """Any change is news, unless a long failure still complains of the same things."""
+        if self._novelty(text, tone) > _FAMILIAR or tone != "failure" or len(text) <= SHORT:
+            return "news"
+        earlier_call = self._answers.add(("complaints", cues.complaints(text)), call)
+        polling = earlier_call == call and not self._worked
+        return "similar_error" if earlier_call and not polling else "news"
+
+    def _new_call(
+        self, tool: str, keys: list[str], request: bytes, text: bytes, tone: Tone, answered: bool
+    ) -> Sign:
+        short = len(text) <= SHORT
+        template = sketch.without_digits(request)
+        numbered = self._calls.add((tool, "template", template))
+        # What a result merely echoes of its request is not news.
+        self._text.learn(sketch.phrases(request))
+        new_words = short and self._text.learn(sketch.words(template[:SHORT]))
+        novel = not answered and self._novelty(text, tone) > _FAMILIAR
+
+        if tone == "failure":
+            same = short or self._answers.add(("failure", sketch.without_digits(text)))
+            return "work" if novel else "same_error" if same else "similar_error"
+        if novel:
+            return "news"
+        searching = cues.searches(keys) and not cues.writes(request)
+        seeking = searching or cues.pages(keys)
+        if tone == "nothing" or (seeking and not text.strip()):
+            return "work" if cues.writes(request) else "nothing"
+        if not short and (searching and not numbered or seeking and answered):
+            return "same_result"
+        if not answered:
+            return "work"
+        if short and cues.silent(text):
+            return "work" if new_words or numbered else "bland"
+        if tone == "success" or (short and len(sketch.words(text)) < 3):
+            return "work"  # a receipt, or a value such as `true`
+        if seeking:
+            return "same_result"
+        return "work" if numbered else "bland" if len(text) <= _STOCK else "same_result"
+
+    def _novelty(self, text: bytes, tone: Tone) -> float:
+        """The share of a result that is new. Numbers count only where they can be data."""
+        if len(text) > SHORT:
+            pieces = sketch.phrases(sketch.without_digits(text) if tone == "failure" else text)
+        elif tone == "failure":
+            pieces = sketch.words(sketch.without_digits(cues.without_noise(text, True)))
+        else:
+            pieces = sketch.words(text if tone == "plain" else sketch.without_digits(text))
+        return self._text.novelty(pieces)
