@@ -1,0 +1,197 @@
+"""The scripted model: it takes turns, keeps its own bill and hands out clients."""
+
+import json
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from decimal import Decimal
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
+
+import httpx2
+
+from agenttrace.core.money import Money, usd
+from agenttrace.core.wire import Json, Usage
+from agenttrace.testing import anthropic_messages, openai_chat, openai_responses
+from agenttrace.testing.exchange import (
+    BYTES_PER_TOKEN,
+    Event,
+    Format,
+    InvalidRequest,
+    Prompt,
+    PromptCache,
+    compact,
+    reply_to,
+)
+from agenttrace.testing.transports import Answer, Transport, serve
+from agenttrace.testing.turns import Turn, say
+
+if TYPE_CHECKING:
+    import anthropic
+    import openai
+
+# Nanodollars a token, in the order of `Usage`. They are kept apart from the product's prices so
+# that each can check the other. The first name found in a model's id applies.
+_RATES = {
+    "haiku-4-5": (1000, 100, 1250, 2000, 5000),
+    "opus-4-5": (5000, 500, 6250, 10_000, 25_000),
+    "gpt-4o-mini": (150, 75, 150, 150, 600),
+    "gpt-4o": (2500, 1250, 2500, 2500, 10_000),
+    "": (3000, 300, 3750, 6000, 15_000),  # Sonnet 4.5
+}
+_FORMATS: dict[str, Format] = {
+    "/messages": anthropic_messages,
+    "/count_tokens": anthropic_messages,
+    "/invoke": anthropic_messages,  # Bedrock
+    "awPredict": anthropic_messages,  # Vertex, whole or streamed
+    "/chat/completions": openai_chat,
+    "/responses": openai_responses,
+}
+_MODEL_IN_PATH = re.compile(r"/models?/(.+)(?:/invoke|:\w+Predict)$")
+_NOWHERE = "http://scripted.invalid"
+
+
+class ScriptedModel:
+    """Answers each request with the script's next turn. Safe to share between threads.
+
+    The script is any iterable of turns, or a function from a request's body to a turn.
+    A string stands for `say(string)`. A prompt over `context_window` tokens gets a 400.
+    """
+
+    def __init__(
+        self,
+        script: Iterable[Turn | str] | Callable[[Json], Turn | str],
+        *,
+        context_window: int | None = None,
+    ) -> None:
+        self.requests: list[Json] = []  # the bodies of all but token counts, refused ones too
+        self.usage = Usage()
+        self._script = script if callable(script) else iter(script)
+        self._context_window = context_window
+        self._bill: Money = 0
+        self._cache = PromptCache()
+        self._held: dict[str, Prompt] = {}
+        self._lock = threading.RLock()
+
+    @property
+    def bill(self) -> Decimal:
+        """Dollars charged so far."""
+        return usd(self._bill)
+
+    def expire_cache(self) -> None:
+        """Forget every cached prompt, as after a long pause."""
+        with self._lock:
+            self._cache.clear()
+
+    def client(self, **options: Any) -> "anthropic.Anthropic":
+        import anthropic
+
+        return anthropic.Anthropic(**_settings(self.http_client()) | options)
+
+    def async_client(self, **options: Any) -> "anthropic.AsyncAnthropic":
+        import anthropic
+
+        return anthropic.AsyncAnthropic(**_settings(self.async_http_client()) | options)
+
+    def openai_client(self, **options: Any) -> "openai.OpenAI":
+        import openai
+
+        return openai.OpenAI(**_settings(self.http_client(), "/v1") | options)
+
+    def async_openai_client(self, **options: Any) -> "openai.AsyncOpenAI":
+        import openai
+
+        return openai.AsyncOpenAI(**_settings(self.async_http_client(), "/v1") | options)
+
+    def http_client(self) -> httpx2.Client:
+        """For the `http_client` argument of any other SDK client."""
+        return httpx2.Client(transport=Transport(self._respond), trust_env=False)
+
+    def async_http_client(self) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(transport=Transport(self._respond), trust_env=False)
+
+    def serve(self) -> AbstractContextManager[str]:
+        """Listen on a free loopback port, and give the base URL. OpenAI's clients add `/v1`."""
+        return serve(self._respond)
+
+    def _respond(self, path: str, content: bytes) -> Answer:
+        wire = next((wire for end, wire in _FORMATS.items() if path.endswith(end)), None)
+        if wire is None:
+            return _error(anthropic_messages, 404, f"the scripted model does not serve {path}")
+        try:
+            return self._answer(wire, path, json.loads(content))
+        except InvalidRequest as error:
+            return _error(wire, 400, str(error))
+        except Exception as error:  # the SDK would take it for a network fault, and retry
+            return _error(wire, 400, f"the request or the script is faulty: {error!r}")
+
+    def _answer(self, wire: Format, path: str, body: Json) -> Answer:
+        if path.endswith("/count_tokens"):
+            count = {"input_tokens": wire.read(body, self._held).tokens}
+            return Answer(200, compact(count).encode())
+        if found := _MODEL_IN_PATH.search(path):
+            body["model"] = unquote(found[1])
+        self.requests.append(body)
+        prompt = wire.read(body, self._held)
+        if self._context_window and prompt.tokens > self._context_window:
+            sizes = f"{prompt.tokens} tokens > {self._context_window} maximum"
+            raise InvalidRequest(f"prompt is too long: {sizes}")
+        turn = self._next_turn(body)
+        if turn.status != 200:
+            return _error(wire, turn.status, turn.text)._replace(delay=turn.delay)
+        with self._lock:
+            reply = reply_to(prompt, turn, self._cache)
+        usage = reply.usage
+        if wire is not anthropic_messages:  # OpenAI stores a prompt at no extra charge
+            fresh = usage.prompt - usage.cache_read
+            usage = Usage(fresh, usage.cache_read, output=usage.output)
+        whole = wire.write(body, reply)
+        if prompt.held:
+            prompt.hold(whole)
+            self._held[whole["id"]] = prompt
+        content: bytes | Iterator[bytes]
+        if body.get("stream") and not turn.times_out:
+            self._charge(body["model"], usage._replace(output=0))
+            events = islice(wire.events(body, whole), turn.break_after)
+            content = self._metered(body["model"], events, usage.output)
+        else:
+            self._charge(body["model"], usage)
+            content = compact(whole).encode()
+        return Answer(200, content, turn.delay, turn.times_out, turn.break_after is not None)
+
+    def _next_turn(self, body: Json) -> Turn:
+        if callable(self._script):
+            turn: Turn | str | None = self._script(body)
+        else:
+            with self._lock:
+                turn = next(self._script, None)
+        if turn is None:
+            raise InvalidRequest(f"the script has no turn for request {len(self.requests)}")
+        return say(turn) if isinstance(turn, str) else turn
+
+    def _metered(self, model: str, events: Iterable[Event], output: int) -> Iterator[bytes]:
+        """Charge for output as it leaves, so that a stream closed early costs less."""
+        sent = charged = 0
+        for event in events:
+            sent += len(event.text)
+            due = output if event.final else min(output, sent // BYTES_PER_TOKEN)
+            if due > charged:
+                self._charge(model, Usage(output=due - charged))
+                charged = due
+            yield event.encode()
+
+    def _charge(self, model: str, usage: Usage) -> None:
+        rates = next(rates for name, rates in _RATES.items() if name in model)
+        with self._lock:
+            self.usage = self.usage.plus(usage)
+            self._bill += 1000 * sum(map(int.__mul__, usage, rates))
+
+
+def _settings(http_client: object, path: str = "") -> dict[str, Any]:
+    return {"api_key": "scripted", "base_url": _NOWHERE + path, "http_client": http_client}
+
+
+def _error(wire: Format, status: int, message: str) -> Answer:
+    return Answer(status, compact(wire.error(status, message)).encode())
