@@ -94,7 +94,7 @@ def write(body: Json, reply: Reply) -> Json:
 def events(body: Json, whole: Json) -> Iterator[Event]:
     usage = whole["usage"]
     opening = {**usage, "output_tokens": min(1, usage["output_tokens"])}
-    message = {**whole, "content": [], "stop_reason": None, "usage": opening}
+    message: Json = {**whole, "content": [], "stop_reason": None, "usage": opening}
     yield Event({"type": "message_start", "message": message})
     for index, block in enumerate(whole["content"]):
         empty, deltas = _split(block)

@@ -91,7 +91,8 @@ def events(body: Json, whole: Json) -> Iterator[Event]:
 
 
 def _events(whole: Json) -> Iterator[tuple[str, Json]]:
-    opening = {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+    opening: Json = {"status": "in_progress", "incomplete_details": None}
+    opening |= {"output": [], "usage": None}
     yield "created", {"response": whole | opening}
     for index, item in enumerate(whole["output"]):
         at = {"output_index": index, "item_id": item.get("id")}
