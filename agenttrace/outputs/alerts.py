@@ -1,0 +1,192 @@
+"""Tells people about findings: in the log, through a callback or a webhook, and as evidence."""
+
+import inspect
+import json
+import logging
+import os
+import re
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
+from pathlib import Path
+
+from agenttrace.core.guard import Guard, log, warn_once
+from agenttrace.core.money import show_usd, usd
+from agenttrace.core.records import FindingKind, FindingRecord, Record, Sink
+from agenttrace.core.wire import Json
+
+TIMEOUT_SECONDS = 5.0
+RETRY_SECONDS = (0.5, 2.0, 5.0)  # the pauses between attempts
+_MAX_PAUSE_SECONDS = 10  # whatever Retry-After asks for
+_MAX_TEXT = 2900  # Slack refuses a section of over 3,000 characters
+
+_SAVINGS: set[FindingKind] = {"no_caching", "oversized_result"}
+_delivering = Guard("delivering an alert")
+
+
+@dataclass(frozen=True, slots=True)
+class Alert:
+    """A runaway or a budget event, as `on_alert` receives it. It holds no content."""
+
+    run_id: str
+    run_name: str
+    tags: Mapping[str, str]
+    kind: FindingKind
+    pattern: str | None  # a runaway's pattern, or the limit
+    message: str
+    iteration: int
+    cost_usd: Decimal | None  # the run's, so far; None when nothing could be priced
+    wasted_usd: Decimal | None
+    trace_id: str  # empty when the run is not traced
+
+
+def log_findings(records: Sequence[Record]) -> None:
+    for record in records:
+        if type(record) is FindingRecord and record.first:
+            run, finding = record.run, record.finding
+            log.log(
+                logging.INFO if finding.kind in _SAVINGS else logging.WARNING,
+                "agenttrace: %s in run %s (%s) at iteration %d: %s",
+                finding.kind,
+                _printable(run.name),
+                _printable(run.id),
+                finding.iteration,
+                _printable(finding.message),
+            )
+
+
+def alert_sinks(
+    on_alert: Callable[[Alert], object] | None, webhook: str | None, evidence_dir: Path | None
+) -> list[Sink]:
+    """One sink for each way of delivery. They block, so each needs a thread of its own."""
+    deliveries: list[Callable[[FindingRecord], None]] = []
+    if on_alert is not None:
+        deliveries.append(partial(_call, on_alert))
+    if webhook:
+        if not re.fullmatch(r"https?://[^\s/?#]+\S*", webhook):
+            raise ValueError("the alert webhook must be a URL that starts with https:// or http://")
+        deliveries.append(partial(_post, webhook))
+    if evidence_dir is not None:
+        deliveries.append(partial(_save, Path(evidence_dir).absolute()))
+    return [partial(_deliver, delivery) for delivery in deliveries]
+
+
+def _deliver(delivery: Callable[[FindingRecord], None], records: Sequence[Record]) -> None:
+    for record in records:
+        if type(record) is FindingRecord and record.alert:
+            with _delivering:
+                delivery(record)
+
+
+def _alert(record: FindingRecord) -> Alert:
+    run, finding = record.run, record.finding
+    return Alert(
+        run_id=run.id,
+        run_name=run.name,
+        tags=dict(run.tags),
+        kind=finding.kind,
+        pattern=finding.pattern,
+        message=finding.message,
+        iteration=finding.iteration,
+        cost_usd=None if record.run_cost is None else usd(record.run_cost),
+        wasted_usd=finding.wasted_usd,
+        trace_id=run.trace_id,
+    )
+
+
+def _printable(text: str) -> str:
+    """Spell out what could start a new log line, drive a terminal or turn the text around."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def _call(on_alert: Callable[[Alert], object], record: FindingRecord) -> None:
+    import asyncio
+
+    async def finish(result: Awaitable[object]) -> None:
+        await result
+
+    try:
+        if inspect.isawaitable(result := on_alert(_alert(record))):
+            asyncio.run(finish(result))
+    except (Exception, SystemExit, asyncio.CancelledError):  # none may end the delivering thread
+        log.exception("agenttrace: on_alert failed; the agent goes on")
+
+
+def _body(record: FindingRecord) -> Json:
+    """A Slack message, with the same facts under "agenttrace" for receivers that are programs."""
+    alert = _alert(record)
+    pattern = f" ({alert.pattern})" if alert.pattern else ""
+    wasted = "" if alert.wasted_usd is None else f", {show_usd(record.finding.wasted)} wasted"
+    headline = f"at iteration {alert.iteration}: {show_usd(record.run_cost)} spent{wasted}"
+    lines = [
+        f"{alert.kind}{pattern} in {alert.run_name[:200]} {headline}",
+        f"Run {alert.run_id}" + (f", trace {alert.trace_id}" if alert.trace_id else ""),
+        alert.message,
+        ", ".join(f"{name}={value}" for name, value in alert.tags.items()),
+    ]
+    text = "\n".join(_printable(line[:_MAX_TEXT]) for line in lines if line)
+    # Slack reads these three as markup even in plain text. The cut must not split an escape.
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    text = re.sub(r"&\w*$", "", text[:_MAX_TEXT])
+    facts = {name: getattr(alert, name) for name in Alert.__dataclass_fields__}
+    return {
+        "text": text,
+        "mrkdwn": False,
+        "unfurl_links": False,
+        # With a block, `text` is only the notification, and a plain block makes no links.
+        "blocks": [{"type": "section", "text": {"type": "plain_text", "text": text}}],
+        "agenttrace": facts,
+    }
+
+
+def _post(url: str, record: FindingRecord) -> None:
+    # Not httpx or requests: they log the URL, which is the webhook's secret.
+    from http.client import HTTPException
+    from urllib.error import HTTPError
+    from urllib.request import HTTPRedirectHandler, Request, build_opener
+
+    class NoRedirects(HTTPRedirectHandler):
+        """A redirect would turn the POST into a GET, and pass for a delivery."""
+
+        def redirect_request(self, *args: object, **kwargs: object) -> None:
+            return None
+
+    body = json.dumps(_body(record), default=lambda dollars: f"{dollars:f}").encode()
+    headers = {"Content-Type": "application/json", "User-Agent": "agenttrace"}
+    for pause in (*RETRY_SECONDS, None):
+        try:
+            request = Request(url, body, headers)
+            build_opener(NoRedirects).open(request, timeout=TIMEOUT_SECONDS).close()
+            return
+        except HTTPError as error:
+            error.close()
+            cause, asked = f"HTTP {error.code}", error.headers.get("Retry-After", "")
+            if error.code < 500 and error.code not in (408, 429):
+                break
+        except (OSError, HTTPException, ValueError) as error:
+            cause, asked = type(getattr(error, "reason", error)).__name__, ""
+        if pause is not None:
+            time.sleep(min(float(asked), _MAX_PAUSE_SECONDS) if asked.isdecimal() else pause)
+    kind, run_id = record.finding.kind, _printable(record.run.id)
+    log.warning("agenttrace: the webhook missed the %s alert of run %s: %s", kind, run_id, cause)
+
+
+def _save(folder: Path, record: FindingRecord) -> None:
+    import tempfile
+
+    if record.evidence is None:
+        return
+    path = folder / (re.sub(r"[^\w-]", "_", record.run.id) + ".json")
+    text = json.dumps(record.evidence, default=str)
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Owner-only from its first byte, and never seen half written.
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            draft = Path(scratch, "draft")
+            draft.touch(mode=0o600)
+            draft.write_text(text, encoding="utf-8")
+            os.replace(draft, path)
+    except OSError as error:
+        warn_once(("evidence", folder), f"cannot save evidence in {folder}: {error.strerror}")
