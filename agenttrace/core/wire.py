@@ -82,6 +82,7 @@ class Charge(NamedTuple):
     usage: Usage
     billed: bool = True  # some refusals report tokens and cost nothing
     main: bool = True  # whether it read the conversation and wrote the reply; advice does not
+    steps: int = 1  # the prompts that `usage` sums, when the server ran tools between them
 
 
 class Request(NamedTuple):
