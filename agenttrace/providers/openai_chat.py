@@ -1,0 +1,257 @@
+"""OpenAI's Chat Completions API, also as served by Azure and compatible servers."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from agenttrace.core.wire import (
+    Dialect,
+    Ending,
+    Json,
+    Message,
+    Part,
+    Reply,
+    Request,
+    StreamReader,
+    Terms,
+)
+from agenttrace.providers import openai_common as common
+from agenttrace.providers.reading import (
+    UNFINISHED,
+    as_count,
+    as_dict,
+    as_list,
+    as_text,
+    dicts,
+    error_type,
+    tool_result,
+)
+from agenttrace.providers.sse import DONE, EventReader
+
+_ENDINGS: dict[str, Ending] = {"length": "length", "content_filter": "refused"}
+_TEXT_FIELDS = ("content", "refusal", "reasoning_content", "reasoning")
+_OPEN_WEIGHTS = re.compile(r"(?i)^(?!ft:).*[:/]|llama|qwen|mistral|gemma|deepseek|phi|gguf|-oss")
+_USAGE = ("prompt_tokens", "completion_tokens")
+
+
+class _Chat:
+    name = "openai.chat"
+
+    preamble = staticmethod(common.preamble)
+    forbid_tools = staticmethod(common.without_tools)
+    error_body = staticmethod(common.error_body)
+
+    def request(self, body: Json, terms: Terms) -> Request:
+        get = body.get
+        searches = get("web_search_options") is not None
+        return Request(
+            as_text(get("model")),
+            common.allowed_terms(body, terms),
+            as_list(get("messages")),
+            (None, get("tools") or get("functions"), get("response_format")),
+            as_count(get("max_completion_tokens")) or as_count(get("max_tokens")) or None,
+            choices=as_count(get("n")) or 1,
+            stream=get("stream") is True,
+            forces_tool=common.forced_tool(get("tool_choice") or get("function_call")),
+            cache_seconds=common.cache_seconds(get("prompt_cache_options")),
+            server_tools=searches,
+            server_searches=int(searches),
+        )
+
+    def message(self, raw: Any) -> Message:
+        if not isinstance(raw, dict):
+            return Message("user", ())
+        role = raw.get("role")
+        parts, seconds = common.read_content(raw.get("content"))
+        if role == "assistant":
+            return Message("assistant", _assistant_parts(raw, parts), seconds)
+        if role in ("tool", "function"):
+            tool_id = as_text(raw.get("tool_call_id") or raw.get("name"))
+            return Message("user", (tool_result(tool_id, parts),), seconds)
+        return Message("system" if role in common.SYSTEM_ROLES else "user", parts, seconds)
+
+    def reply(self, body: Json, request: Request) -> Reply:
+        body = as_dict(body)
+        choices = dicts(body.get("choices"))
+        choice = choices[0] if choices else {}
+        message = as_dict(choice.get("message"))
+        if message.get("role") != "assistant":
+            message = {**message, "role": "assistant"}
+        parts = self.message(message).parts
+        reason, error = as_text(choice.get("finish_reason")), error_type(body)
+        unfinished = UNFINISHED in body
+        ending = "refused" if message.get("refusal") else _ENDINGS.get(reason, "answer")
+        if error or (not reason and (unfinished or not choices)):
+            ending = "broken"
+        elif ending == "answer" and parts and parts[-1].kind == "tool_use":
+            ending = "tools"  # a forced call ends with "stop"
+        charges = common.charges(body, request, _USAGE, request.server_searches)
+        usage = as_dict(body.get("usage"))
+        return Reply(
+            as_text(body.get("id")),
+            as_text(body.get("model")) or request.model,
+            ending,
+            reason,
+            parts,
+            [message] if parts else [],
+            charges,
+            usage or None,
+            charges[0].usage.prompt if charges else 0,
+            bool(charges) and not unfinished and as_count(usage.get(_USAGE[1])) is not None,
+            error,
+        )
+
+    def stream(self) -> StreamReader:
+        return _ChatStream()
+
+    def limit_output(self, body: Json, tokens: int) -> Json:
+        keys = [key for key in ("max_completion_tokens", "max_tokens") if body.get(key) is not None]
+        # OpenAI's reasoning models refuse the old key; some other servers ignore the new one.
+        # A name without any of these marks may be an Azure deployment.
+        open_weights = _OPEN_WEIGHTS.search(as_text(body.get("model")))
+        for key in keys or ["max_tokens" if open_weights else "max_completion_tokens"]:
+            body = common.lowered(body, key, tokens)
+        return body
+
+    def tell(self, body: Json, text: str) -> Json:
+        messages = list(as_list(body.get("messages")))
+        last = as_dict(messages[-1]) if messages else {}
+        content = last.get("content")
+        # Some chat templates refuse two user turns in a row, or a system turn that is not first.
+        if last.get("role") != "user":
+            messages.append({"role": "user", "content": text})
+        else:
+            said = [{"type": "text", "text": content}] if as_text(content) else as_list(content)
+            messages[-1] = {**last, "content": [*said, {"type": "text", "text": text}]}
+        return {**body, "messages": messages}
+
+    def answers(self, tool_ids: Sequence[str], text: str) -> list[Json]:
+        return [{"role": "tool", "tool_call_id": tool_id, "content": text} for tool_id in tool_ids]
+
+
+CHAT: Dialect = _Chat()
+
+
+def _assistant_parts(raw: Json, parts: tuple[Part, ...]) -> tuple[Part, ...]:
+    if thinking := as_text(raw.get("reasoning_content") or raw.get("reasoning")):
+        parts = (Part("thinking", thinking), *parts)
+    if refusal := as_text(raw.get("refusal")):
+        parts += (Part("text", refusal),)
+    calls = []
+    for call in dicts(raw.get("tool_calls")):
+        if custom := as_dict(call.get("custom")):
+            tool_id, name = as_text(call.get("id")), as_text(custom.get("name"))
+            calls.append(Part("tool_use", "", tool_id, name, as_text(custom.get("input"))))
+        else:
+            called = as_dict(call.get("function"))
+            calls.append(
+                common.tool_use(call.get("id"), called.get("name"), called.get("arguments"))
+            )
+    if old := as_dict(raw.get("function_call")):  # answered by name, as it has no id
+        calls.append(common.tool_use(old.get("name"), old.get("name"), old.get("arguments")))
+    return (*parts, *calls)
+
+
+class _Call:
+    """A tool call that arrives in fragments."""
+
+    def __init__(self) -> None:
+        self.id = self.name = ""
+        self.kind = "function"
+        self.pieces: list[str] = []
+
+    def extend(self, fragment: Json) -> None:
+        if fragment.get("custom"):
+            self.kind = "custom"
+        called = as_dict(fragment.get(self.kind))
+        self.id = self.id or as_text(fragment.get("id"))
+        self.name = self.name or as_text(called.get("name"))
+        self.pieces.append(as_text(called.get("arguments") or called.get("input")))
+
+    def called(self) -> Json:
+        field = "input" if self.kind == "custom" else "arguments"
+        return {"name": self.name, field: "".join(self.pieces)}
+
+
+class _Choice:
+    def __init__(self) -> None:
+        self.texts: defaultdict[str, list[str]] = defaultdict(list)
+        self.calls: list[_Call] = []
+        self.open_calls: dict[Any, _Call] = {}
+        self.old_call = _Call()
+        self.reason: Any = None
+
+    def extend(self, field: str, value: Any) -> None:
+        if field == "function_call":
+            self.old_call.extend({"function": value})
+        for fragment in dicts(value) if field == "tool_calls" else ():
+            index, tool_id = as_count(fragment.get("index")), fragment.get("id")
+            call = self.open_calls.get(index)
+            # Some servers give every call the same index, or none.
+            if call is None or (tool_id and call.id and tool_id != call.id):
+                call = self.open_calls[index] = _Call()
+                self.calls.append(call)
+            call.extend(fragment)
+
+    def message(self) -> Json:
+        message: Json = {"role": "assistant", "content": None}
+        message.update({field: "".join(pieces) for field, pieces in self.texts.items()})
+        if self.calls:
+            calls = [{"id": c.id, "type": c.kind, c.kind: c.called()} for c in self.calls]
+            message["tool_calls"] = calls
+        if self.old_call.name:
+            message["function_call"] = self.old_call.called()
+        return message
+
+
+class _ChatStream(EventReader):
+    marker = b"[DONE]"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._top: Json = {"object": "chat.completion"}
+        self._choices: defaultdict[int, _Choice] = defaultdict(_Choice)
+        self._counted = False
+
+    def take(self, events: list[Any]) -> None:
+        for event in events:
+            if not isinstance(event, dict):
+                self.done = self.done or event == DONE
+                continue
+            for raw in as_list(event.get("choices")):
+                if isinstance(raw, dict):
+                    self._extend(raw)
+            if event.get("usage") or event.get("error") or "model" not in self._top:
+                self._note(event)
+
+    def assemble(self) -> Json:
+        choices = [
+            {"index": index, "message": choice.message(), "finish_reason": choice.reason}
+            for index, choice in sorted(self._choices.items())
+        ]
+        body = {**self._top, "choices": choices}
+        if not (self._counted or (self.done and "error" not in body)):
+            body[UNFINISHED] = True
+        return body
+
+    def _extend(self, raw: Json) -> None:
+        index = raw.get("index")
+        choice = self._choices[index if type(index) is int else 0]
+        for field, value in as_dict(raw.get("delta")).items():
+            if field in _TEXT_FIELDS and type(value) is str:
+                choice.texts[field].append(value)
+            elif value:
+                choice.extend(field, value)
+        choice.reason = raw.get("finish_reason") or choice.reason
+
+    def _note(self, event: Json) -> None:
+        # Azure's first chunk has an empty id and model.
+        for key in ("id", "model", "created", "service_tier", "usage", "error"):
+            if event.get(key):
+                self._top[key] = event[key]
+        if event.get("error"):
+            self.done = True
+        elif event.get("usage"):
+            # Some servers send a running count on every chunk.
+            self._counted = all(choice.reason for choice in self._choices.values())
