@@ -25,25 +25,25 @@ from agenttrace.core.progress.judge import Judge
 from agenttrace.core.progress.meter import RUNAWAY, WEIGHTS, Meter
 from agenttrace.core.progress.signs import Sign
 
-# The values that the fit may choose, within what tests/test_progress.py demands.
+# The values that the fit may choose. Narrow, so that kinds of loop rare in the data stay covered.
 CHOICES = {
-    "repeat": (0.17, 0.2, 0.22),
-    "recheck": (0.125, 0.145, 0.17),
-    "revisit": (0.06, 0.09, 0.12),
-    "same_result": (0.125, 0.145, 0.17),
+    "repeat": (0.17, 0.19, 0.2),
+    "recheck": (0.112, 0.125, 0.145),
+    "revisit": (0.05, 0.06, 0.09),
+    "same_result": (0.1, 0.112, 0.125),
     "bland": (0.05, 0.07, 0.09),
     "idle": (0.125, 0.145, 0.17),
     "failed_repeat": (0.17, 0.2, 0.22),
-    "same_error": (0.145, 0.17, 0.2),
-    "similar_error": (0.07, 0.1, 0.125),
-    "nothing": (0.115, 0.125, 0.145),
-    "new_idea": (0.5, 0.6, 0.7, 0.85),
-    "news": (0.3, 0.4, 0.5),
-    "work_circling": (0.2, 0.3, 0.4),
-    "work_failing": (0.88, 0.9, 0.95),
+    "same_error": (0.145, 0.17),
+    "similar_error": (0.07, 0.1),
+    "nothing": (0.09, 0.1, 0.115),
+    "new_idea": (0.4, 0.5, 0.7),
+    "news": (0.2, 0.3),
+    "work_circling": (0.1, 0.2, 0.4),
+    "work_failing": (0.95, 0.98),
 }
 FALSE_ALARM_COST = 3.0  # in missed runaways
-PROMPTNESS_BONUS = 0.3  # for a catch within PROMPT_STEPS of the onset
+PROMPTNESS_BONUS = 0.5  # for a catch within PROMPT_STEPS of the onset
 PROMPT_STEPS = 6
 
 Weights = Mapping[str, float]

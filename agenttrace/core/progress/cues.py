@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import Literal
 
-from .sketch import without_digits, words
+from .sketch import sample, without_digits, words
 
 Tone = Literal["failure", "nothing", "success", "plain"]
 
@@ -12,7 +12,10 @@ _EDGE = 160  # a result states its outcome at the start or the end
 SHORT = 2 * _EDGE
 _MAX_IDS = 6  # more than this are the data itself
 
-_compiled = cache(re.compile)
+
+@cache
+def _compiled(pattern: bytes) -> re.Pattern[bytes]:
+    return re.compile(pattern)
 
 
 def _set(text: bytes) -> frozenset[bytes]:
@@ -27,7 +30,7 @@ _FAILURE_WORDS = _set(
 _NEGATIONS = _set(b"no not nothing t 0 empty timed expected")
 _SUCCESS_WORDS = _set(
     b"ok okay success successful successfully succeeded done created updated saved sent added "
-    b"deleted written wrote applied completed complete passed valid"
+    b"deleted written wrote applied completed complete passed valid clean"
 )
 SMALL_TALK = _set(
     b"thank thanks welcome bye goodbye cheers appreciate appreciated pleasure glad happy great "
@@ -52,6 +55,10 @@ _NOTHING = (
 _EMPTY_LIST = rb"^\W*\[\]\W*$|(?:result|item|data|row|hit|match|record|entrie)e?s?[\"']?[:=] ?\[\]"
 _OPENS_WITH_FAILURE = rb"\W*(?:(?:observation|result|output)\W+)?(?:\w*error|traceback|invalid)\b"
 _SILENT = rb"^\s*$|no output|(?:code|status)\W*0\b"
+_BLANK = rb"\W*(?:null|none)?\W*"
+_READS = rb"search|find|look|query|list|fetch|get|read"
+_TEST_COUNTS = rb"\d+ (?:tests? )?(?:fail|pass|errors)"
+_CALL_SYNTAX = rb"[\[(<:`]"
 _COMPLAINT = rb"fail|err|pass|assert|expect"
 _WRITES = rb"\b(?:insert into|update \S+ set|delete from|create table|alter table|mutation)\b"
 _SLEEP = rb"(?:sleep|wait)\W+(?:seconds\W+)?(\d{1,5})\b(?! ?ms)"
@@ -63,12 +70,13 @@ _TIMES = (
     rb"|\d{0,6}(?:\.\d{1,9} ?s(?:ecs?|econds)?|(?:\.\d{1,9})? ?(?:ms|[a-z]{0,8}/s))\b)"  # durations
 )
 _IDS = (
-    rb"\b(?:[0-9a-f]{8}-[0-9a-f-]{27}|0\d{3,}\b|(?=[a-z]*\d)(?=\d*[a-z])[0-9a-z]{6,}\b)"
-    rb"|(?:(?:\b|_)(?:u?u?id|time|timestamp|ts|ms|at|nonce|req)|elapsed|duration|took|attempt)"
+    rb"\b(?=[a-z]{0,12}-?\d)(?:[0-9a-f]{8}-[0-9a-f-]{27}|(?<!\.)0\d{3,}|[a-z]{1,4}-\d{3,}"
+    rb"|(?=\d*[a-f])[0-9a-f]{6,}|(?=[a-z]*\d+[a-z]+\d)[0-9a-z]{6,})\b"
+    rb"|(?:[\W_](?:u?u?id|time|timestamp|ts|ms|nonce|req|elapsed|duration|took|attempt)|_at)"
     rb"[\"':=# _-]+[a-z_-]{0,24}\d[\w.-]*"
 )
 _LINE_NUMBERS = rb"line \d+|:\d+:"
-_RECEIPT = rb"\b(?:created|added|sent|inserted|saved|posted|opened|booked|scheduled)\b"
+_RECEIPT = rb"\b(?:created|added|sent|inserted|posted|opened|booked|scheduled)\b"
 _COUNTER = rb"%|\d ?(?:/|of) ?\d|\d [a-z]+s\b|so far|remaining|total|progress|[a-z]ed\W*: ?\d"
 
 
@@ -98,6 +106,28 @@ def tone(text: bytes) -> Tone:
 
 def opens_with_failure(text: bytes) -> bool:
     return bool(_compiled(_OPENS_WITH_FAILURE).match(text))
+
+
+def confirms(text: bytes) -> bool:
+    return not _SUCCESS_WORDS.isdisjoint(words(text))
+
+
+def blank(text: bytes) -> bool:
+    return len(text) < 16 and bool(_compiled(_BLANK).fullmatch(text))
+
+
+def test_counts(text: bytes) -> tuple[bytes, ...]:
+    """Tallies such as `3 failed`, which say more than the words around them."""
+    return tuple(_compiled(_TEST_COUNTS).findall(text[-_EDGE:]))
+
+
+def may_be_call(reply: bytes) -> bool:
+    return bool(_compiled(_CALL_SYNTAX).search(reply))
+
+
+def reads(tool: str) -> bool:
+    """Whether a tool's name has a verb that promises an answer."""
+    return bool(_compiled(_READS).search(sample(tool)))
 
 
 def silent(text: bytes) -> bool:
@@ -138,7 +168,7 @@ def without_noise(text: bytes, failed: bool) -> bytes:
     text = without_times(text)
     if failed:
         text = _compiled(_LINE_NUMBERS).sub(b"", text)
-    rest, ids = _compiled(_IDS).subn(b"", text, _MAX_IDS + 1)
+    rest, ids = _compiled(_IDS).subn(b"", b" " + text, _MAX_IDS + 1)
     if ids > _MAX_IDS:
         return text
     if len(rest) <= _EDGE and _compiled(_RECEIPT).search(rest):

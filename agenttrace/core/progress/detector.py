@@ -5,11 +5,12 @@ from collections.abc import Collection
 from .compaction import Compactions
 from .judge import Judge
 from .meter import RUNAWAY, WARNING, Meter
-from .signs import STALLED
+from .signs import stall_signs
 from .stall import Stall
 from .values import Step, Verdict
 
 _CLEAR = 0.1  # progress that leaves the level under this ends a stall
+_WARN_STEPS = 3  # stalled steps since the last news, before any warning
 
 
 class Detector:
@@ -36,21 +37,20 @@ class Detector:
         clues = self._judge.clues(step)
         signs = {clue.sign for clue in clues}
         level = self._meter.add(signs)
-        stalled = "news" not in signs and not STALLED.isdisjoint(signs)
+        stalled = bool(stall_signs(signs))
         if stalled and not self._stall:
             self._stall = Stall(since=self._iteration or step.iteration)
         elif not stalled and level < _CLEAR:
             self._stall = None
         if not (stall := self._stall):
             return None
+        stall.add(clues, signs)
 
         reported = self._verdict.kind if self._verdict else None
-        # Work is progress, unless it is part of this stall, like the edits before a failing check.
-        resumed = "news" in signs or (not stalled and "work" in signs and not stall.has_work)
-        stall.has_work |= "work" in signs and level >= _CLEAR * 2
-        stall.add(clues)
-        if resumed or level < WARNING:
+        if not stalled and not (reported and stall.goes_on):
             return None
-        return stall.verdict(
-            "runaway" if level >= RUNAWAY or reported == "runaway" else "repetition"
-        )
+        if level >= RUNAWAY or (reported == "runaway" and level >= WARNING):
+            return stall.verdict("runaway")
+        if level >= WARNING and stall.streak >= _WARN_STEPS:
+            return stall.verdict("repetition")
+        return None

@@ -15,11 +15,16 @@ _STATUS = 24  # bytes in a result that may be a mere status
 _STOCK = 80  # and in one that may be a stock reply
 _MAX_ACTIONS = 32  # judged in one step
 _MAX_MEDIA = 8
+_MAX_KEYS = 4  # values of an input that may name its item
+
+
+def _may_poll(leaves: list[str]) -> bool:
+    """Polls are short. A long call is slow only because it takes long to write."""
+    return sum(map(len, leaves)) <= SHORT
 
 
 def _is_patient(call: list[str], gap: float | None) -> bool:
-    """Whether a call is a slow poll. A long one is slow only because it takes long to write."""
-    if sum(map(len, call)) > SHORT:
+    if not _may_poll(call):
         return False
     if gap is None:  # a recorded run has no times, but a call may say how long it sleeps
         gap = cues.seconds_slept(sketch.excerpt(call))
@@ -30,15 +35,15 @@ class Judge:
     """The memory of one conversation, and the rules that turn a step into clues."""
 
     def __init__(self, polling_tools: Collection[str] = ()) -> None:
-        self._polling = polling_tools
+        self._polling = frozenset(polling_tools)
         self._calls, self._answers, self._pairs = Recent(), Recent(), Recent()
         self._text = Vocabulary()
         self._talk = Talk(self._text)
         self._step = 0
         self._at: float | None = None
-        self._last_news = 0
+        self._last_progress = 0  # a step number
         self._worked = False  # the previous step did new work, so a repeat checks on that work
-        self._missing: str | None = None  # the tool whose varied calls last came to nothing
+        self._miss: tuple[str, set[int]] | None = None  # the last vain attempt: tool, new values
 
     def clues(self, step: Step) -> list[Clue]:
         self._step += 1
@@ -57,12 +62,10 @@ class Judge:
             sign = self._talk.exchange(step.text, step.user_text)
             waited = sign == "repeat" and (gap or 0) >= _SLOW_SECONDS
             clues.append(Clue("news" if waited else sign))
-        self._worked = False
-        for clue in clues:
-            if clue.sign == "news":
-                self._last_news = self._step
-            elif clue.sign == "work" and clue.tool not in self._polling:
-                self._worked = True
+        signs = [clue.sign for clue in clues if clue.tool not in self._polling]
+        self._worked = "work" in signs
+        if self._worked or "news" in signs:
+            self._last_progress = self._step
         return clues
 
     def _any_new(self, media: tuple[str, ...]) -> bool:
@@ -87,20 +90,33 @@ class Judge:
             patient = _is_patient([tool, *keys[:1], *leaves], gap)
             sign = self._repeat(last, text, tone, answered > 0, patient)
         elif called and not answered:
-            sign = self._changed_answer(call, text, tone)
+            sign = self._changed_answer(call, text, tone, _may_poll(leaves))
         else:
             sign = self._new_call(tool, keys, sketch.excerpt(leaves), text, tone, answered > 0)
 
         if sign in ("same_error", "nothing"):
-            self._missing = tool
-        elif sign == "work" and tool == self._missing and tone != "failure" and len(text) <= SHORT:
-            self._missing, sign = None, "news"  # an attempt got through at last
+            self._note_miss(tool, leaves)
+        elif sign == "work" and tone != "failure" and self._mends_miss(tool, leaves, text):
+            self._miss, sign = None, "news"
         return Clue(sign, tool, last and self._step - last)
+
+    def _note_miss(self, tool: str, leaves: list[str]) -> None:
+        values = map(sketch.fingerprint, leaves[:_MAX_KEYS])
+        self._miss = tool, {value for value in values if not self._calls.add(("missed", value))}
+
+    def _mends_miss(self, tool: str, leaves: list[str], text: bytes) -> bool:
+        """Whether the tool got through at last, or another dealt with the item that it missed."""
+        if not self._miss:
+            return False
+        missing_tool, values = self._miss
+        if tool == missing_tool:
+            return len(text) <= SHORT
+        return not values.isdisjoint(map(sketch.fingerprint, leaves))
 
     def _last_but_noise(self, call: int, text: bytes, tone: Tone) -> int:
         """The last step at which this call had this result, times and ids aside; else 0."""
         seen = self._pairs.add
-        if not seen((call, "shape", sketch.skeleton(text))):
+        if len(text) > _STOCK and not seen((call, "shape", sketch.skeleton(text))):
             return 0  # spares most results the cost of the patterns
         if len(text) > SHORT and seen((call, "sample", text)):
             return 0  # the change lies outside the sample
@@ -112,17 +128,19 @@ class Judge:
             return "news" if backing_off else "failed_repeat"
         if patient:
             return "news"
-        if last < self._last_news:
+        if last < self._last_progress:
             return "revisit"
         status = exact and len(text) <= _STATUS and self._step - last <= 2
         return "recheck" if status else "repeat"
 
-    def _changed_answer(self, call: int, text: bytes, tone: Tone) -> Sign:
-        """Any change is news, unless a long failure still complains of the same things."""
-        if self._novelty(text, tone) > _FAMILIAR or tone != "failure" or len(text) <= SHORT:
+    def _changed_answer(self, call: int, text: bytes, tone: Tone, may_poll: bool) -> Sign:
+        """Any change is progress, unless a long failure still complains of the same things."""
+        if self._novelty(text, tone) > _FAMILIAR or len(text) <= SHORT:
             return "news"
+        if tone != "failure":
+            return "work"  # such as a counter, or the agent's own edit read back
         earlier_call = self._answers.add(("complaints", cues.complaints(text)), call)
-        polling = earlier_call == call and not self._worked
+        polling = may_poll and earlier_call == call and not self._worked
         return "similar_error" if earlier_call and not polling else "news"
 
     def _new_call(
@@ -132,30 +150,45 @@ class Judge:
         template = sketch.without_digits(request)
         numbered = self._calls.add((tool, "template", template))
         # What a result merely echoes of its request is not news.
+        terms = sketch.words(template[:SHORT])
+        new_terms = len(self._text.learn(terms))
         self._text.learn(sketch.phrases(request))
-        new_words = short and self._text.learn(sketch.words(template[:SHORT]))
-        novel = not answered and self._novelty(text, tone) > _FAMILIAR
-
         if tone == "failure":
-            same = short or self._answers.add(("failure", sketch.without_digits(text)))
-            return "work" if novel else "same_error" if same else "similar_error"
-        if novel:
+            if short or answered or not cues.pages(keys):
+                return self._new_failure(text, answered)
+            tone = "plain"  # a page of a log
+        if not answered and self._novelty(text, tone) > _FAMILIAR:
             return "news"
-        searching = cues.searches(keys) and not cues.writes(request)
+
+        searching = cues.searches(keys)
         seeking = searching or cues.pages(keys)
-        if tone == "nothing" or (seeking and not text.strip()):
-            return "work" if cues.writes(request) else "nothing"
-        if not short and (searching and not numbered or seeking and answered):
-            return "same_result"
-        if not answered:
+        if (seeking or tone == "nothing") and cues.writes(request):
             return "work"
+        if tone == "nothing" and (seeking or not cues.confirms(text)):
+            return "nothing"
+        if answered and cues.blank(text) and (seeking or cues.reads(tool)):
+            return "nothing"
+        if not answered:
+            reworded = searching and not numbered and 2 * new_terms <= len(terms)
+            return "same_result" if reworded and not short else "work"
         if short and cues.silent(text):
-            return "work" if new_words or numbered else "bland"
-        if tone == "success" or (short and len(sketch.words(text)) < 3):
-            return "work"  # a receipt, or a value such as `true`
-        if seeking:
+            return "work" if new_terms or numbered else "bland"
+        if short and len(sketch.words(text)) < 3:
+            return "work"  # a value, such as `true`
+        if searching or (seeking and (tone == "plain" or not short)):
             return "same_result"
-        return "work" if numbered else "bland" if len(text) <= _STOCK else "same_result"
+        if numbered or tone != "plain":
+            return "work"
+        return "bland" if len(text) <= _STOCK else "same_result"
+
+    def _new_failure(self, text: bytes, answered: bool) -> Sign:
+        same = len(text) <= SHORT or self._answers.add(("failure", sketch.without_digits(text)))
+        if not answered:
+            if (counts := cues.test_counts(text)) and not self._answers.add(counts):
+                return "news"
+            if self._novelty(text, "failure") > _FAMILIAR:
+                return "work"
+        return "same_error" if same else "similar_error"
 
     def _novelty(self, text: bytes, tone: Tone) -> float:
         """The share of a result that is new. Numbers count only where they can be data."""

@@ -1,5 +1,6 @@
 """What one action or one exchange of text can show."""
 
+from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 Sign = Literal[
@@ -10,7 +11,7 @@ Sign = Literal[
     # Going round
     "repeat",  # the same call, the same result
     "recheck",  # a repeat whose result is so short that it may be a status to wait on
-    "revisit",  # a repeat of a call last made before the latest news
+    "revisit",  # a repeat of a call last made before the latest progress
     "same_result",  # a new call, a result seen before
     "bland",  # a new call, a stock reply that confirms nothing
     "idle",  # talk that adds nothing
@@ -26,6 +27,14 @@ CIRCLING: frozenset[Sign] = frozenset(
 )
 FAILING: frozenset[Sign] = frozenset(["failed_repeat", "same_error", "similar_error", "nothing"])
 STALLED = CIRCLING | FAILING
+VARIED: frozenset[Sign] = frozenset(
+    ["same_result", "bland", "same_error", "similar_error", "nothing"]
+)
+
+
+def stall_signs(signs: Collection[Sign]) -> frozenset[Sign]:
+    """The signs of one step that count against it: none, if it brought any news."""
+    return frozenset() if "news" in signs else STALLED.intersection(signs)
 
 
 class Clue(NamedTuple):

@@ -6,7 +6,7 @@ _END = 1024  # characters read at each end of a long text
 _WINDOW = 256  # and at each of a few places in between
 _WINDOWS = 4
 _WHOLE = 16_384  # a fingerprint covers this many characters in full
-_MAX_VALUES = 128  # values of one JSON input that are read
+_MAX_VALUES = 512  # values of one JSON input that are read
 
 _DIGITS = b"0123456789"
 _FILLING = _DIGITS + b"abcdefghijklmnopqrstuvwxyz-_. " + bytes(range(128, 256))
@@ -19,10 +19,19 @@ _TO_WORDS = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))
 def sample(text: str) -> bytes:
     """The text in lower case; of a long one, both ends and evenly spaced windows."""
     if len(text) > 2 * _END + _WINDOWS * _WINDOW:
-        stride = (len(text) - 2 * _END) // _WINDOWS
-        starts = range(_END + (stride - _WINDOW) // 2, len(text) - _END - _WINDOW + 1, stride)
-        text = "\n".join([text[:_END], *(text[i : i + _WINDOW] for i in starts), text[-_END:]])
+        # Cuts fall on line ends and a coarse grid, so that a longer number does not move them.
+        stride = (len(text) - 2 * _END) // (_WINDOWS * _WINDOW) * _WINDOW
+        starts = range(_END, _END + _WINDOWS * stride, stride)
+        head, tail = text[:_END], text[-_END:]
+        middle = [_whole_lines(text[i + stride - _WINDOW : i + stride]) for i in starts]
+        text = "\n".join(
+            [head[: head.rfind("\n", -_WINDOW)], *middle, tail[tail.find("\n", 0, _WINDOW) + 1 :]]
+        )
     return text.encode("utf-8", "replace").lower()
+
+
+def _whole_lines(window: str) -> str:
+    return window[window.find("\n") + 1 : window.rfind("\n")] or window
 
 
 def fingerprint(text: str) -> int:
@@ -46,7 +55,9 @@ def flatten(value: object) -> tuple[list[str], list[str]]:
                 keys += map(str, names)
                 pending += map(item.get, names)
         elif isinstance(item, (list, tuple)):
-            pending += item[:: len(item) // (_MAX_VALUES // 8) + 1]
+            leaves.append(str(len(item)))
+            if len(pending) < _MAX_VALUES:
+                pending += item[:: len(item) // (_MAX_VALUES // 4) + 1]
         else:
             leaves.append(str(item))
     return keys, leaves

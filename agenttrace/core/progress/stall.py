@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from .signs import FAILING, STALLED, Clue, Sign
+from .signs import STALLED, Clue, Sign
 from .values import Verdict
 
 _MAX_TOOLS = 32
@@ -41,16 +41,31 @@ class Stall:
     def __init__(self, since: int) -> None:
         self.since = since
         self.steps = 0
-        self.has_work = False  # new work went on while the evidence built up
+        self.streak = 0  # stalled steps since the last news
+        self._work = 0  # steps of work since the last stalled one
+        self._usual_work = 0  # the most that there have been between two stalled steps
         self._counts: dict[tuple[str, str | None], int] = {}
         self._periods: list[int] = []
 
-    def add(self, clues: list[Clue]) -> None:
+    @property
+    def goes_on(self) -> bool:
+        """Whether the latest work belongs to the stall, like the edits before a failing check."""
+        return self.streak > 0 and self._work <= self._usual_work
+
+    def add(self, clues: list[Clue], signs: set[Sign]) -> None:
         self.steps += 1
+        if "news" in signs:
+            self.streak = 0
+        elif not STALLED.isdisjoint(signs):
+            self.streak += 1
+            self._usual_work, self._work = max(self._usual_work, self._work), 0
+        elif "work" in signs:
+            self._work += 1
         for sign, tool, period in clues:
             if sign not in STALLED:
                 continue
-            key = ("same_error" if self.has_work and sign in FAILING else _PATTERNS[sign], tool)
+            despite_work = self._usual_work and sign == "failed_repeat"
+            key = ("same_error" if despite_work else _PATTERNS[sign], tool)
             if key in self._counts or len(self._counts) < _MAX_TOOLS:
                 self._counts[key] = self._counts.get(key, 0) + 1
             if period:
@@ -59,9 +74,9 @@ class Stall:
     def verdict(self, kind: Literal["repetition", "runaway"]) -> Verdict:
         (pattern, tool), count = max(self._counts.items(), key=lambda item: item[1])
         period = max(self._periods, default=1)
-        if pattern == "exact_repeat" and tool is not None and self._periods[-3:] != [1, 1, 1]:
-            if period > 1:
-                pattern = "cycle" if self._periods.count(period) > 1 else "no_progress"
+        alternating = period > 1 and self._periods[-3:] != [1, 1, 1]
+        if pattern == "exact_repeat" and tool is not None and alternating:
+            pattern = "cycle" if self._periods.count(period) > 1 else "no_progress"
         clause = (_CLAUSES_WITHOUT_TOOL if tool is None else _CLAUSES)[pattern]
         # The first call, which the others repeat, was not counted.
         description = clause.format(tool=tool, times=count + 1, steps=self.steps, period=period)

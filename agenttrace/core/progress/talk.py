@@ -42,7 +42,8 @@ class Talk:
         if heard_before:
             return self._known_message(reply, said, heard)
         if said_before:
-            if len(heard) <= _CHAT and self._seen.add((answer, "gist", cues.without_times(heard))):
+            observed = len(heard) <= _CHAT and cues.may_be_call(said)
+            if observed and self._seen.add((answer, "gist", cues.without_times(heard))):
                 return "repeat"
             if grew and self._only_copies(said, heard):
                 return "repeat"
