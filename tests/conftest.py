@@ -37,3 +37,23 @@ def faults(monkeypatch):
     yield guard.faults
     if guard.faults:
         raise guard.faults[0]
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A PostgreSQL server, with `new_database()`, `url()`, `kill()` and `start()`."""
+    from postgres_server import Postgres, postgres_programs
+
+    if not postgres_programs():
+        missing("PostgreSQL")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def ledger_url(request, tmp_path, monkeypatch):
+    """The location of a ledger that does not exist yet, on each database in turn."""
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))  # for the spool
+    if request.param == "sqlite":
+        return str(tmp_path / "ledger.db")
+    return request.getfixturevalue("postgres").new_database()

@@ -1,0 +1,175 @@
+"""The store of shared budgets: one transaction a call.
+
+Settlements ride on the next reservation. A thread sends those that find no ride within a
+moment, and renews the leases of calls in flight.
+"""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TypeAlias
+
+from agenttrace.core.guard import Guard
+from agenttrace.core.money import Money
+from agenttrace.core.shared import Account, Grant
+from agenttrace.ledger.books import LEASE_SECONDS, Books, account_key
+from agenttrace.ledger.database import Database
+from agenttrace.ledger.location import LedgerError
+
+PATIENCE_SECONDS = 5
+_SLOW_SECONDS = 1.0
+_RIDE_SECONDS = 0.002  # how long a settlement waits for a reservation to ride on
+_POLL_SECONDS = 0.004  # how long one reading serves all the calls that wait
+_RENEW_SECONDS = LEASE_SECONDS / 5
+_MAX_UNPLACED = 50_000
+
+Keyed: TypeAlias = dict[str, Account]
+
+_guard = Guard("settling a shared budget")
+
+
+class Accounts:
+    def __init__(self, location: str) -> None:
+        self._db = Database(location, "create", PATIENCE_SECONDS)
+        self._turn = threading.Lock()  # guards all below; `settle` only adds to `_settled`
+        self._open: dict[str, Keyed] = {}  # with a hold or a place in line
+        self._unplaced: dict[str, Keyed] = {}  # asked while the ledger was out of reach
+        self._waiting: set[str] = set()
+        self._settled: dict[str, tuple[Money, bool]] = {}
+        self._seen: dict[tuple[str, ...], Books] = {}
+        self._seen_at = 0.0
+        self._retry_at = 0.0
+        self._failure = ""
+        self._wake = threading.Event()
+        self._keeper: threading.Thread | None = None
+
+    def reserve(self, id: str, accounts: Sequence[Account], most: Money, least: Money) -> Grant:
+        # Of two limits on one account, the lower one stays.
+        keyed = {account_key(a): a for a in sorted(accounts, key=lambda a: -a.limit)}
+        try:
+            with self._access():
+                if id in self._waiting and not self._settled:
+                    grant = self._look(keyed).decide(id, keyed, most, least)
+                    if grant.state == "wait":
+                        return grant._replace(amount=0)
+                with self._books(keyed, [id] if id in self._open else []) as books:
+                    grant = books.reserve(id, keyed, most, least)
+                self._note(id, keyed, grant)
+                return grant
+        except LedgerError as error:
+            if len(self._unplaced) < _MAX_UNPLACED:
+                self._unplaced[id] = keyed
+            raise ConnectionError(str(error)) from None
+        finally:
+            self._keep()
+
+    def settle(self, id: str, cost: Money, estimated: bool) -> None:
+        if id in self._open or id in self._unplaced:
+            self._settled.setdefault(id, (cost, estimated))
+            self._wake.set()
+
+    def flush(self, renew: bool = False) -> None:
+        """Send the settlements now, if the ledger can be reached."""
+        with _guard, suppress(LedgerError), self._access():
+            renewed = dict(self._open) if renew else {}
+            if self._settled or renewed:
+                accounts = {key: a for keyed in renewed.values() for key, a in keyed.items()}
+                with self._books(accounts, list(renewed)) as books:
+                    for id, keyed in renewed.items():
+                        books.renew(id, keyed)
+
+    def close(self) -> None:
+        self._keeper = None
+        self._wake.set()
+        if self._settled:
+            self.flush()
+        self._db.close()
+
+    @contextmanager
+    def _access(self) -> Iterator[None]:
+        if not self._turn.acquire(timeout=2 * PATIENCE_SECONDS):
+            raise self._db.error("it does not answer")
+        started = time.monotonic()
+        try:
+            if started < self._retry_at:  # so that callers do not each wait for a timeout
+                raise LedgerError(self._failure)
+            try:
+                yield
+            except LedgerError as error:
+                took = time.monotonic() - started
+                if took > _SLOW_SECONDS:
+                    self._failure, self._retry_at = str(error), started + 2 * took
+                raise
+        finally:
+            self._turn.release()
+
+    @contextmanager
+    def _books(self, accounts: Keyed, ids: list[str]) -> Iterator[Books]:
+        """A transaction on these accounts, which takes the pending settlements along."""
+        settled = self._settled.copy()
+        self._place(settled)
+        involved = {key: a for id in settled for key, a in self._open.get(id, {}).items()}
+        involved |= accounts
+        with self._db.transaction(*involved):
+            books = Books(self._db, involved, [*ids, *settled])
+            for id, (cost, estimated) in settled.items():
+                books.settle(id, self._open.get(id, {}), cost, estimated)
+            yield books
+            books.save()
+        self._seen.clear()
+        for id in settled:
+            self._open.pop(id, None)
+            self._waiting.discard(id)
+            del self._settled[id]
+
+    def _place(self, settled: dict[str, tuple[Money, bool]]) -> None:
+        """Give holds to calls that were let through without, so that they can be settled."""
+        if unplaced := {id: self._unplaced[id] for id in settled if id in self._unplaced}:
+            accounts = {key: a for keyed in unplaced.values() for key, a in keyed.items()}
+            with self._db.transaction(*accounts):
+                books = Books(self._db, accounts, unplaced)
+                for id, keyed in unplaced.items():
+                    books.force(id, keyed, settled[id][0])
+                books.save()
+            for id, keyed in unplaced.items():
+                self._open[id] = keyed
+                del self._unplaced[id]
+
+    def _look(self, accounts: Keyed) -> Books:
+        if time.monotonic() > self._seen_at + _POLL_SECONDS:
+            self._seen.clear()
+        if tuple(accounts) not in self._seen:
+            with self._db.snapshot():
+                books = Books(self._db, accounts, [])
+            if not self._seen:
+                self._seen_at = time.monotonic()
+            self._seen[tuple(accounts)] = books
+        return self._seen[tuple(accounts)]
+
+    def _note(self, id: str, accounts: Keyed, grant: Grant) -> None:
+        if grant.state == "refused":
+            self._open.pop(id, None)
+        else:
+            self._open[id] = accounts
+        self._unplaced.pop(id, None)
+        (self._waiting.add if grant.state == "wait" else self._waiting.discard)(id)
+
+    def _keep(self) -> None:
+        if self._keeper is None:
+            self._keeper = threading.Thread(
+                target=self._run, name="agenttrace-budgets", daemon=True
+            )
+            with suppress(RuntimeError):  # the interpreter is exiting, and `close` will follow
+                self._keeper.start()
+
+    def _run(self) -> None:
+        renew_at = time.monotonic() + _RENEW_SECONDS
+        while self._keeper is threading.current_thread():
+            if self._wake.wait(max(0, renew_at - time.monotonic())):
+                time.sleep(_RIDE_SECONDS)
+                self._wake.clear()
+            if renew := time.monotonic() >= renew_at:
+                renew_at = time.monotonic() + _RENEW_SECONDS
+            if self._settled or (renew and self._open):
+                self.flush(renew)

@@ -1,0 +1,42 @@
+"""The metrics' counters, raised in the same transaction as the rows that they count."""
+
+from collections.abc import Sequence
+
+from agenttrace.core.measures import Bounds, Series, increments, parse_series, series_key
+from agenttrace.core.records import Record
+from agenttrace.ledger.database import Database
+
+LOW_BITS = 30
+LOW_MASK = (1 << LOW_BITS) - 1
+_ADD = (
+    "ON CONFLICT (key) DO UPDATE SET high = counters.high + excluded.high,"
+    " low = counters.low + excluded.low, updated_at = excluded.updated_at"
+)
+
+
+class Counters:
+    """Remembers the ledger's series, which are numbered in order and never deleted."""
+
+    def __init__(self) -> None:
+        self._keys: dict[Series, int] = {}
+        self._bounds = Bounds()
+        self._connection = 0
+
+    def count(self, db: Database, records: Sequence[Record], less: Sequence[Record] = ()) -> None:
+        """Add what `records` count for, beyond what their earlier versions in `less` did."""
+        if not records:
+            return
+        if self._connection != db.connections:  # the last transaction may have been rolled back
+            self._keys, self._connection = {}, db.connections
+        added = db.rows("SELECT key, series FROM counters WHERE key > ?", [len(self._keys)])
+        if added or not self._keys:
+            self._keys.update((parse_series(series), key) for key, series in added)
+            self._bounds = Bounds(self._keys)
+        now, inserts = db.now(), []
+        counted = increments(less, self._bounds)
+        for series, amount in increments(records, self._bounds).items():
+            amount = max(0, amount - counted.get(series, 0))
+            name = "" if series in self._keys else series_key(series)
+            key = self._keys.setdefault(series, len(self._keys) + 1)
+            inserts.append((key, name, amount >> LOW_BITS, amount & LOW_MASK, now, now))
+        db.insert("counters", inserts, _ADD)

@@ -1,0 +1,205 @@
+"""The tables, as ordered migrations. A released migration is never edited: add another.
+
+Money is in picodollars and times are seconds since the epoch. `spend`, `hourly` and
+`tool_hours` are sums kept beside the rows, so that reports need not read every call.
+"""
+
+SQLITE = {
+    "key": "INTEGER",
+    "bytewise": "",
+    "clustered": "WITHOUT ROWID",
+    "huge": "TEXT",  # a whole number of any size
+    "now": "CAST(strftime('%s', 'now') AS INTEGER)",
+}
+POSTGRES = {
+    "key": "BIGINT",
+    "bytewise": 'COLLATE "C"',
+    "clustered": "",
+    "huge": "NUMERIC",
+    "now": "CAST(extract(epoch FROM now()) AS DOUBLE PRECISION)",
+}
+
+_TOTALS = """
+    calls BIGINT NOT NULL, iterations BIGINT NOT NULL, tool_calls BIGINT NOT NULL,
+    estimated_calls BIGINT NOT NULL, unpriced_calls BIGINT NOT NULL,
+    input_tokens BIGINT NOT NULL, output_tokens BIGINT NOT NULL,
+    cache_read_tokens BIGINT NOT NULL, cache_write_tokens BIGINT NOT NULL,
+    exact BIGINT NOT NULL, estimated BIGINT NOT NULL, cache_savings BIGINT NOT NULL"""
+
+_TABLES = """
+CREATE TABLE runs (
+    key {key} PRIMARY KEY,
+    root BIGINT NOT NULL,  -- the key of its top-level run, which may be itself
+    depth INTEGER NOT NULL,
+    started_at DOUBLE PRECISION NOT NULL,
+    active_at DOUBLE PRECISION NOT NULL,
+    ended_at DOUBLE PRECISION,  -- null until its own process ends it
+    outcome TEXT NOT NULL,
+    name TEXT NOT NULL,
+    steps TEXT,  -- the tools that it asked for, in order, or null once there are many
+    own_cost BIGINT NOT NULL,  -- the columns that follow include child runs, and this does not
+    {totals},
+    peak_context BIGINT NOT NULL,
+    id TEXT {bytewise} NOT NULL UNIQUE,
+    parent_id TEXT,
+    process TEXT NOT NULL,
+    recorded INTEGER NOT NULL,  -- 0 while it is known only as another run's ancestor
+    counted INTEGER NOT NULL,  -- whether its end is in the counters
+    attributed INTEGER NOT NULL,
+    stopped_by TEXT,
+    error TEXT NOT NULL,
+    command TEXT NOT NULL,
+    trace_id TEXT NOT NULL,
+    info TEXT NOT NULL  -- JSON: ancestors, tags, limits, span id, implicit, source
+);
+CREATE INDEX runs_by_time ON runs (started_at);
+CREATE INDEX runs_by_root ON runs (root) WHERE depth > 0;
+CREATE INDEX runs_by_command ON runs (command) WHERE command <> '';
+CREATE INDEX runs_running ON runs (process) WHERE outcome = 'running';
+CREATE INDEX runs_unended ON runs (process) WHERE ended_at IS NULL;
+
+CREATE TABLE tags (
+    run BIGINT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (run, name)
+) {clustered};
+
+CREATE TABLE calls (
+    run BIGINT NOT NULL, id TEXT NOT NULL UNIQUE,
+    conversation INTEGER NOT NULL, iteration INTEGER NOT NULL, attempt INTEGER NOT NULL,
+    started_at DOUBLE PRECISION NOT NULL, ended_at DOUBLE PRECISION NOT NULL,
+    first_token_at DOUBLE PRECISION,
+    model TEXT NOT NULL, cost BIGINT, basis TEXT NOT NULL, cache_savings BIGINT NOT NULL,
+    tool_calls INTEGER NOT NULL,
+    input_tokens BIGINT NOT NULL, cache_read_tokens BIGINT NOT NULL,
+    cache_write_tokens BIGINT NOT NULL, cache_write_long_tokens BIGINT NOT NULL,
+    output_tokens BIGINT NOT NULL, reasoning_tokens BIGINT NOT NULL, searches BIGINT NOT NULL,
+    context_tokens BIGINT NOT NULL, context_growth BIGINT NOT NULL, context_window BIGINT,
+    provider TEXT NOT NULL, request_model TEXT NOT NULL,
+    request_id TEXT NOT NULL, response_id TEXT NOT NULL,
+    stop_reason TEXT NOT NULL, error TEXT NOT NULL, price_version TEXT NOT NULL,
+    detail TEXT NOT NULL  -- JSON: raw usage, charges, context parts, tool names
+);
+CREATE INDEX calls_by_run ON calls (run);
+CREATE INDEX calls_by_time ON calls (started_at);
+
+CREATE TABLE tools (
+    run BIGINT NOT NULL, iteration INTEGER NOT NULL, position INTEGER NOT NULL,
+    id TEXT NOT NULL, name TEXT NOT NULL,
+    started_at DOUBLE PRECISION NOT NULL, ended_at DOUBLE PRECISION NOT NULL,
+    inferred INTEGER NOT NULL, status TEXT NOT NULL, error TEXT NOT NULL,
+    result_tokens BIGINT NOT NULL,
+    PRIMARY KEY (run, iteration, position, id)
+) {clustered};
+
+CREATE TABLE findings (
+    run BIGINT NOT NULL, key TEXT NOT NULL, raised_at DOUBLE PRECISION NOT NULL,
+    kind TEXT NOT NULL, iteration INTEGER NOT NULL, message TEXT NOT NULL, wasted BIGINT,
+    occurrences BIGINT NOT NULL, tool TEXT, pattern TEXT, since INTEGER,
+    PRIMARY KEY (run, key)
+) {clustered};
+
+CREATE TABLE attributions (run {key} PRIMARY KEY, shares TEXT NOT NULL);
+
+CREATE TABLE spend (
+    run BIGINT NOT NULL, hour BIGINT NOT NULL, model TEXT NOT NULL, {totals},
+    PRIMARY KEY (run, hour, model)
+) {clustered};
+
+CREATE TABLE hourly (  -- once under the empty tag, and once more under each tag of the run
+    tag TEXT NOT NULL, hour BIGINT NOT NULL, value TEXT NOT NULL,
+    agent TEXT NOT NULL, model TEXT NOT NULL, {totals},
+    PRIMARY KEY (tag, hour, value, agent, model)
+) {clustered};
+
+CREATE TABLE tool_spend (
+    run BIGINT NOT NULL, tool TEXT NOT NULL,
+    runs BIGINT NOT NULL, uses BIGINT NOT NULL,
+    definition BIGINT NOT NULL, results BIGINT NOT NULL,
+    PRIMARY KEY (run, tool)
+) {clustered};
+
+CREATE TABLE tool_hours (
+    hour BIGINT NOT NULL, agent TEXT NOT NULL, tool TEXT NOT NULL,
+    runs BIGINT NOT NULL, uses BIGINT NOT NULL,
+    definition BIGINT NOT NULL, results BIGINT NOT NULL,
+    PRIMARY KEY (hour, agent, tool)
+) {clustered};
+
+CREATE TABLE counters (  -- the value is high * 2^30 + low, which outlasts 64 bits
+    key {key} PRIMARY KEY, series TEXT NOT NULL, high BIGINT NOT NULL, low BIGINT NOT NULL,
+    created_at DOUBLE PRECISION NOT NULL, updated_at DOUBLE PRECISION NOT NULL
+);
+
+CREATE TABLE processes (id TEXT PRIMARY KEY, alive_until DOUBLE PRECISION NOT NULL) {clustered};
+
+CREATE TABLE stops (run_id TEXT PRIMARY KEY, asked_at DOUBLE PRECISION NOT NULL) {clustered};
+
+CREATE TABLE accounts (
+    key TEXT PRIMARY KEY,
+    per TEXT NOT NULL, period TEXT NOT NULL, tag TEXT NOT NULL, holder TEXT NOT NULL,
+    cap {huge} NOT NULL, spent {huge} NOT NULL,
+    estimated {huge} NOT NULL,  -- the part of spent that is an estimate
+    told TEXT NOT NULL,  -- the news that has been given
+    used_at DOUBLE PRECISION NOT NULL
+) {clustered};
+CREATE INDEX accounts_by_period ON accounts (period);
+CREATE INDEX commands_by_time ON accounts (used_at) WHERE per = 'command';
+
+CREATE TABLE holds (
+    account TEXT NOT NULL, id TEXT NOT NULL,
+    state TEXT NOT NULL,  -- waiting, held, or charged as an estimate once its lease ran out
+    amount BIGINT NOT NULL, ticket BIGINT NOT NULL, alive_until DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (account, id)
+) {clustered}
+"""
+
+# For dashboards. On PostgreSQL every *_usd column is an exact numeric.
+_VIEWS = """
+CREATE VIEW report_runs AS
+SELECT r.id AS run_id, r.parent_id, r.key, r.root, r.depth, r.name AS agent,
+    CASE WHEN r.outcome <> 'running' THEN r.outcome
+        WHEN r.process IN (SELECT id FROM processes WHERE alive_until > {now}) THEN 'running'
+        ELSE 'interrupted' END AS outcome,
+    r.started_at, r.active_at, r.ended_at,
+    r.exact + r.estimated AS cost,
+    CASE WHEN r.unpriced_calls = 0 OR r.exact + r.estimated > 0
+        THEN (r.exact + r.estimated) * {usd} END AS cost_usd,
+    r.own_cost * {usd} AS own_cost_usd,
+    CASE WHEN r.unpriced_calls > 0 THEN 'incomplete'
+        WHEN r.estimated_calls > 0 THEN 'estimated' ELSE 'exact' END AS cost_basis,
+    r.iterations, r.tool_calls, r.input_tokens, r.output_tokens, r.cache_read_tokens,
+    r.cache_write_tokens, r.peak_context, r.stopped_by, r.error, r.trace_id
+FROM runs r;
+
+CREATE VIEW report_calls AS
+SELECT r.id AS run_id, r.root, r.name AS agent, c.*, c.cost * {usd} AS cost_usd,
+    c.cache_savings * {usd} AS cache_savings_usd
+FROM calls c JOIN runs r ON r.key = c.run;
+
+CREATE VIEW report_tools AS
+SELECT r.id AS run_id, r.root, r.name AS agent, t.* FROM tools t JOIN runs r ON r.key = t.run;
+
+CREATE VIEW report_findings AS
+SELECT r.id AS run_id, r.root, r.name AS agent, f.*, f.wasted * {usd} AS wasted_usd
+FROM findings f JOIN runs r ON r.key = f.run;
+
+CREATE VIEW report_hourly AS
+SELECT h.*, (h.exact + h.estimated) * {usd} AS cost_usd, h.estimated * {usd} AS estimated_usd,
+    h.cache_savings * {usd} AS cache_savings_usd
+FROM hourly h WHERE h.calls > 0;
+
+CREATE VIEW report_budgets AS
+SELECT a.per, a.period, a.tag, a.holder, a.used_at, a.cap * {usd} AS limit_usd,
+    (a.spent + (SELECT COALESCE(SUM(amount), 0) FROM holds h
+        WHERE h.account = a.key AND state = 'held' AND alive_until <= {now})) * {usd} AS spent_usd,
+    (SELECT COALESCE(SUM(amount), 0) FROM holds h
+        WHERE h.account = a.key AND state = 'held' AND alive_until > {now}) * {usd} AS reserved_usd
+FROM accounts a
+"""
+
+MIGRATIONS = [f"{_TABLES};{_VIEWS}"]
+
+
+def statements(version: int, postgres: bool) -> list[str]:
+    dialect = POSTGRES if postgres else SQLITE
+    script = MIGRATIONS[version - 1].format(totals=_TOTALS, usd="0.000000000001", **dialect)
+    return script.split(";")

@@ -1,0 +1,97 @@
+"""Which runs and which spend a report covers, as SQL."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from agenttrace.ledger.database import Database
+from agenttrace.ledger.liveness import ALIVE
+from agenttrace.ledger.rows import hour_of, label
+
+_FOREVER = 10**12
+
+
+class Filter(NamedTuple):
+    """All that is given must hold. A child run is judged by its own name, tags and outcome."""
+
+    since: float | None = None  # seconds since the epoch, included
+    until: float | None = None  # excluded
+    agent: str | None = None  # a run's name
+    model: str | None = None
+    outcome: str | None = None
+    tags: Mapping[str, str] = {}
+    finding: str | None = None  # a kind
+    command: str | None = None  # the id of an `agenttrace run`
+
+
+EVERYTHING = Filter()
+
+
+class Sql:
+    """A piece of a statement. Each "{}" takes the next piece, and each "?" the next value."""
+
+    def __init__(self, template: str, *parts: Any) -> None:
+        self.text, self.params = "", list[Any]()
+        remaining = iter(parts)
+        for number, chunk in enumerate(template.split("{}")):
+            if number:
+                piece = next(remaining)
+                self.text += piece.text
+                self.params += piece.params
+            self.text += chunk
+            self.params += [next(remaining) for _ in range(chunk.count("?"))]
+
+    def run(self, db: Database) -> list[tuple[Any, ...]]:
+        return db.rows(self.text, self.params)
+
+
+def every(conditions: Sequence[Sql]) -> Sql:
+    return Sql(" AND ".join(["{}"] * len(conditions)) or "TRUE", *conditions)
+
+
+def between(column: str, since: float | None, until: float | None) -> Sql:
+    bounds = ((">=", since), ("<", until))
+    return every([Sql(f"{column} {sign} ?", at) for sign, at in bounds if at is not None])
+
+
+def matching(db: Database, filter: Filter) -> list[Sql]:
+    """The conditions on the run `r`, but for time."""
+    found = []
+    if filter.agent is not None:
+        found.append(Sql("r.name = ?", label(filter.agent)))
+    if filter.command is not None:
+        found.append(Sql("r.command <> '' AND r.command = ?", label(filter.command)))
+    if filter.outcome == "running":
+        found.append(Sql(f"r.outcome = 'running' AND {ALIVE}", db.now()))
+    elif filter.outcome == "interrupted":
+        dead = f"r.outcome = 'running' AND NOT {ALIVE}"
+        found.append(Sql(f"(r.outcome = 'interrupted' OR {dead})", db.now()))
+    elif filter.outcome is not None:
+        found.append(Sql("r.outcome = ?", label(filter.outcome)))
+    if filter.model is not None:
+        found.append(_has("spend", "model = ?", filter.model))
+    if filter.finding is not None:
+        found.append(_has("findings", "kind = ?", filter.finding))
+    return found + [_has("tags", "name = ? AND x.value = ?", *tag) for tag in filter.tags.items()]
+
+
+def _has(table: str, condition: str, *values: str) -> Sql:
+    sql = f"EXISTS (SELECT 1 FROM {table} x WHERE x.run = r.key AND x.{condition})"
+    return Sql(sql, *map(label, values))
+
+
+def in_range(filter: Filter, hourly: Sql, hour: str, exact: Sql, at: str) -> Sql:
+    """Whole hours from a table of sums, and the odd minutes at each end from the rows behind it.
+
+    Both statements end in a WHERE clause; `hour` and `at` are their columns of time.
+    """
+    since, until = filter.since, filter.until
+    first = 0 if since is None else math.ceil(since / 3600) * 3600
+    last = _FOREVER if until is None else hour_of(until)
+    if first >= last:
+        return Sql("{} AND {}", exact, between(at, since, until))
+    pieces = [Sql("{} AND {}", hourly, between(hour, first, last))]
+    for start, end in ((since, first), (last, until)):
+        if start is not None and end is not None and start < end:
+            pieces.append(Sql("{} AND {}", exact, between(at, start, end)))
+    return Sql(" UNION ALL ".join(["{}"] * len(pieces)), *pieces)

@@ -1,0 +1,211 @@
+"""Where the money went. Spend is dated by its call, and each call counts once, for its own run."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from agenttrace.core.money import Money
+from agenttrace.core.report import Totals, usd_json
+from agenttrace.core.wire import Json
+from agenttrace.ledger.counters import LOW_BITS, LOW_MASK
+from agenttrace.ledger.database import Database, reading
+from agenttrace.ledger.location import LedgerError
+from agenttrace.ledger.rows import label
+from agenttrace.ledger.selection import (
+    EVERYTHING,
+    Filter,
+    Sql,
+    between,
+    every,
+    in_range,
+    matching,
+)
+
+_MONEY = ("exact", "estimated", "cache_savings")
+_COUNTS = [name for name in Totals._fields if name not in _MONEY]
+# A call `s` with the columns of a sum.
+_CALL = {
+    "calls": "1",
+    "iterations": "CASE WHEN s.attempt = 1 THEN 1 ELSE 0 END",
+    "estimated_calls": "CASE WHEN s.basis = 'estimated' THEN 1 ELSE 0 END",
+    "unpriced_calls": "CASE WHEN s.basis = 'incomplete' THEN 1 ELSE 0 END",
+    "cache_write_tokens": "s.cache_write_tokens + s.cache_write_long_tokens",
+    "exact": "CASE WHEN s.basis = 'exact' THEN COALESCE(s.cost, 0) ELSE 0 END",
+    "estimated": "CASE WHEN s.basis = 'exact' THEN 0 ELSE COALESCE(s.cost, 0) END",
+}
+_CALL_COLUMNS = ", ".join(f"{_CALL.get(name, f's.{name}')} AS {name}" for name in Totals._fields)
+_SUM_COLUMNS = ", ".join(f"s.{name}" for name in Totals._fields)
+
+
+class CostLine(NamedTuple):
+    key: str | None  # None for untagged spend, or spend that no tool accounts for
+    totals: Totals
+    runs: int  # top-level runs with a part in it
+    median: Money | None  # of those parts, leaving out runs of which nothing could be priced
+    p95: Money | None
+
+    def to_json(self) -> Json:
+        per_run = {"median_usd": usd_json(self.median), "p95_usd": usd_json(self.p95)}
+        return {"key": self.key, **self.totals.to_json(), "runs": self.runs, **per_run}
+
+
+class Period(NamedTuple):
+    start: int  # seconds since the epoch
+    key: str | None
+    totals: Totals
+
+
+def cost(location: str, by: str = "agent", filter: Filter = EVERYTHING) -> list[CostLine]:
+    """Spend by "agent", "model", "tool", "day" (UTC) or "tag:NAME": dearest or earliest first."""
+    with reading(location) as db:
+        lines = _by_tool(db, filter) if by == "tool" else _lines(db, by, filter)
+    if by == "day":
+        return sorted(lines, key=lambda line: line.key or "")
+    return sorted(lines, key=lambda x: (x.key is None, -(x.totals.cost or 0), x.key or ""))
+
+
+def total(location: str, filter: Filter = EVERYTHING) -> Totals:
+    with reading(location) as db:
+        return Totals.sum(_totals(db, "model", filter).values())
+
+
+def over_time(
+    location: str, filter: Filter = EVERYTHING, seconds: int = 86_400, by: str | None = None
+) -> list[Period]:
+    """Spend in periods of whole hours, in all or split as by `cost`. Empty ones are left out."""
+    if seconds <= 0 or seconds % 3600:
+        raise LedgerError(f"a period must be a whole number of hours, not {seconds} seconds")
+    with reading(location) as db:
+        found = _totals(db, by, filter, seconds)
+    periods = [Period(start, key, totals) for (start, key), totals in found.items()]
+    return sorted(periods, key=lambda period: (period.start, period.key or ""))
+
+
+def unpriced_models(location: str, filter: Filter = EVERYTHING) -> dict[str, int]:
+    """The models that have calls without a full price, and how many."""
+    with reading(location) as db:
+        found = _totals(db, "model", filter)
+    return {model: t.unpriced_calls for (_, model), t in sorted(found.items()) if t.unpriced_calls}
+
+
+def exact_sum(column: str) -> str:
+    """Two sums that cannot overflow, for `rejoin`."""
+    return f"SUM(({column}) >> {LOW_BITS}), SUM(({column}) & {LOW_MASK})"
+
+
+def rejoin(halves: Sequence[Any]) -> list[Money]:
+    pairs = zip(halves[::2], halves[1::2], strict=True)
+    return [(int(high or 0) << LOW_BITS) + int(low or 0) for high, low in pairs]
+
+
+def _lines(db: Database, by: str, filter: Filter) -> list[CostLine]:
+    parts = Sql(
+        "SELECT label, SUM(exact + estimated), MAX(unpriced_calls) FROM ({}) s"
+        " GROUP BY root, label",
+        _source(db, by, filter, by_run=True),
+    )
+    per_run = _per_run(parts.run(db))
+    return [
+        CostLine(_day(key) if by == "day" else key, totals, *per_run[key])
+        for (_, key), totals in _totals(db, by, filter).items()
+    ]
+
+
+def _totals(
+    db: Database, by: str | None, filter: Filter, seconds: int = 0
+) -> dict[tuple[int, Any], Totals]:
+    """By the start of each period, and label."""
+    sums = ", ".join([*(f"SUM({name})" for name in _COUNTS), *map(exact_sum, _MONEY)])
+    start = f"hour / {seconds:d} * {seconds:d}" if seconds else "hour * 0"
+    sql = f"SELECT {start}, label, {sums} FROM ({{}}) s GROUP BY 1, 2"
+    found = {
+        (row[0], row[1]): Totals(*map(int, row[2:-6]), *rejoin(row[-6:]))
+        for row in Sql(sql, _source(db, by, filter, by_run=False)).run(db)
+    }
+    return {key: totals for key, totals in found.items() if totals.calls}
+
+
+def _source(db: Database, by: str | None, filter: Filter, by_run: bool) -> Sql:
+    """Rows of root, hour, label and totals, from the smallest table that can answer."""
+    model = every([Sql("s.model = ?", label(filter.model))] if filter.model is not None else [])
+    where = every([model, *matching(db, filter._replace(model=None))])
+    tag = by[4:] if by and by.startswith("tag:") else ""
+    value = Sql("(SELECT value FROM tags x WHERE x.run = r.key AND x.name = ?)", label(tag))
+
+    def select(root: str, hour: str, agent: str, columns: str) -> Sql:
+        day = f"{hour} / 86400"
+        labels = {"agent": agent, "model": "s.model", "day": day, None: "CAST(NULL AS TEXT)"}
+        if not tag and by not in labels:
+            raise LedgerError(f"cannot total by {by!r}; use agent, model, tool, day or tag:NAME")
+        sql = f"SELECT {root} AS root, {hour} AS hour, {{}} AS label, {columns}"
+        return Sql(sql, value if tag else Sql(labels[by]))
+
+    joined = "{} FROM %s s JOIN runs r ON r.key = s.run WHERE {}"
+    second = "floor(s.started_at)" if db.postgres else "s.started_at"  # SQLite's cast truncates
+    hour = f"CAST({second} AS BIGINT) / 3600 * 3600"
+    calls = Sql(joined % "calls", select("r.root", hour, "r.name", _CALL_COLUMNS), where)
+    if by_run or tag or len(filter.tags) > 1 or filter.outcome or filter.finding or filter.command:
+        sums = Sql(joined % "spend", select("r.root", "s.hour", "r.name", _SUM_COLUMNS), where)
+    else:
+        pair = next(iter(filter.tags.items()), ("", ""))
+        conditions = [model, Sql("s.tag = ? AND s.value = ?", *map(label, pair))]
+        if filter.agent is not None:
+            conditions.append(Sql("s.agent = ?", label(filter.agent)))
+        columns = select("0", "s.hour", "s.agent", _SUM_COLUMNS)
+        sums = Sql("{} FROM hourly s WHERE {}", columns, every(conditions))
+    return in_range(filter, sums, "s.hour", calls, "s.started_at")
+
+
+def _by_tool(db: Database, filter: Filter) -> list[CostLine]:
+    """What each tool's definition and results cost, in the runs that started in the range."""
+    where = every([between("r.started_at", filter.since, filter.until), *matching(db, filter)])
+    sure = "r.estimated_calls + r.unpriced_calls = 0"
+    parts = Sql(
+        "SELECT t.tool, SUM(t.definition + t.results), MAX(r.unpriced_calls), SUM(t.uses),"
+        f" SUM(CASE WHEN {sure} THEN 0 ELSE t.definition + t.results END)"
+        " FROM tool_spend t JOIN runs r ON r.key = t.run WHERE {} GROUP BY r.root, t.tool",
+        where,
+    ).run(db)
+    groups = defaultdict(list)
+    for part in parts:
+        groups[part[0]].append(part)
+    per_run, lines = _per_run(part[:3] for part in parts), []
+    for tool, group in groups.items():
+        spent, unpriced, uses, unsure = (int(sum(c)) for c in list(zip(*group, strict=True))[1:])
+        totals = Totals(
+            0, 0, uses, int(unsure > 0), unpriced, exact=spent - unsure, estimated=unsure
+        )
+        lines.append(CostLine(tool, totals, *per_run[tool]))
+    sums = [exact_sum(f"CASE WHEN {sure} THEN r.own_cost ELSE 0 END"), exact_sum("r.own_cost")]
+    sql = f"SELECT COUNT(DISTINCT r.root), MAX(r.unpriced_calls), {', '.join(sums)} FROM runs r"
+    runs, unpriced, *halves = Sql(sql + " WHERE {}", where).run(db)[0]
+    exact, spent = rejoin(halves)
+    tools = Totals.sum(line.totals for line in lines)
+    unsure = spent - exact - tools.estimated
+    rest = Totals(0, 0, 0, int(unsure > 0), unpriced, exact=exact - tools.exact, estimated=unsure)
+    return [*lines, CostLine(None, rest, runs, None, None)] if runs else []
+
+
+def _per_run(parts: Iterable[Sequence[Any]]) -> dict[Any, tuple[int, Money | None, Money | None]]:
+    """Count, median and p95 for each label, from rows of label, cost and unpriced calls."""
+    costs: dict[Any, list[Money]] = defaultdict(list)
+    unknown: dict[Any, int] = defaultdict(int)
+    for key, amount, unpriced in parts:
+        if amount or not unpriced:
+            costs[key].append(amount)
+        else:
+            unknown[key] += 1
+    found: dict[Any, tuple[int, Money | None, Money | None]] = {}
+    for key in {*costs, *unknown}:
+        ranked = sorted(costs[key])
+        count = len(ranked)
+        median = int(ranked[(count - 1) // 2] + ranked[count // 2]) // 2 if ranked else None
+        p95 = int(ranked[math.ceil(count * 95 / 100) - 1]) if ranked else None
+        found[key] = count + unknown[key], median, p95
+    return found
+
+
+def _day(number: int) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(number * 86_400))

@@ -1,0 +1,160 @@
+"""Where records wait while the ledger is out of reach: on disk, or in memory if that fails too.
+
+A file is deleted only after its delivery. Two processes may both deliver it, which is harmless.
+"""
+
+import hashlib
+import json
+import os
+import tempfile
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from agenttrace.core.guard import warn_once
+from agenttrace.core.records import (
+    Attribution,
+    CallRecord,
+    Finding,
+    FindingRecord,
+    Record,
+    RunEnded,
+    RunInfo,
+    Share,
+)
+from agenttrace.core.wire import Usage
+from agenttrace.ledger.location import data_folder, is_postgres, printable
+from agenttrace.ledger.rows import dump, read_charges
+from agenttrace.ledger.store import STORED
+
+MAX_DISK_BYTES = 512 * 2**20
+MAX_MEMORY_BYTES = 32 * 2**20
+_BLOCK = 4096  # the least room that a file takes
+_MEASURE_SECONDS = 10
+_TYPES = {kind.__name__: kind for kind in STORED}
+
+
+def spool_folder(location: str) -> Path:
+    if not is_postgres(location):
+        return Path(f"{location}.spool")
+    # Without the password, so that records outlive a wrong or rotated one.
+    name = hashlib.sha256(printable(location).encode(errors="replace")).hexdigest()[:16]
+    return data_folder() / "spool" / name
+
+
+def spool_files(location: str) -> list[str]:
+    """Oldest first."""
+    try:
+        with os.scandir(spool_folder(location)) as entries:
+            return sorted(entry.path for entry in entries if entry.name.endswith(".json"))
+    except OSError:
+        return []
+
+
+def spool_bytes(location: str) -> int:
+    total = 0
+    for path in spool_files(location):
+        with suppress(OSError):  # delivered meanwhile
+            total += max(os.path.getsize(path), _BLOCK)
+    return total
+
+
+class Spool:
+    def __init__(self, location: str) -> None:
+        self._location = location
+        self._memory: deque[bytes] = deque()
+        self._memory_bytes = 0
+        self._disk_bytes = 0
+        self._measured_at = -float("inf")
+        self.dropped = 0
+
+    def put(self, process: str, records: Sequence[Record]) -> None:
+        data = dump([process, [_encode(record) for record in records]]).encode()
+        if self._save(data):
+            return
+        if self._memory_bytes + len(data) <= MAX_MEMORY_BYTES:
+            self._memory.append(data)
+            self._memory_bytes += len(data)
+        else:
+            self.dropped += len(records)
+            self._warn("full", "has no room left for waiting records, so new ones are lost")
+
+    def take(self) -> Iterator[tuple[str, list[Record]]]:
+        """Each waiting batch with its process. Asking for the next one discards the last."""
+        for path in spool_files(self._location):
+            try:
+                batch = _decode(Path(path).read_bytes())
+            except OSError:  # delivered meanwhile, or another user's
+                continue
+            except (ValueError, TypeError, LookupError, RecursionError):
+                warn_once("spool damaged", f"cannot read {path}; it is kept as {path}.damaged")
+                with suppress(OSError):
+                    os.replace(path, f"{path}.damaged")
+                continue
+            yield batch
+            with suppress(OSError):
+                os.unlink(path)
+            self._measured_at = -float("inf")
+        while self._memory:
+            yield _decode(self._memory[0])
+            self._memory_bytes -= len(self._memory.popleft())
+
+    def close(self) -> None:
+        while self._memory and self._save(self._memory[0]):
+            self._memory_bytes -= len(self._memory.popleft())
+        if self._memory:
+            self._warn("lost", "stayed out of reach, and records that waited in memory are lost")
+
+    def _save(self, data: bytes) -> bool:
+        if time.monotonic() > self._measured_at + _MEASURE_SECONDS:
+            self._disk_bytes, self._measured_at = spool_bytes(self._location), time.monotonic()
+        size = max(len(data), _BLOCK)
+        if self._disk_bytes + size > MAX_DISK_BYTES:
+            return False
+        folder, draft = spool_folder(self._location), ""
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            handle, draft = tempfile.mkstemp(prefix=f"{time.time_ns()}-", dir=folder)
+            with open(handle, "wb") as file:
+                file.write(data)
+            os.replace(draft, f"{draft}.json")
+        except OSError:
+            with suppress(OSError):
+                os.unlink(draft)
+            return False
+        self._disk_bytes += size
+        return True
+
+    def _warn(self, key: str, problem: str) -> None:
+        warn_once((self._location, key), f"the ledger at {printable(self._location)} {problem}")
+
+
+def _encode(record: Record) -> tuple[str, Record]:
+    """Without spans, and without content, which never reaches the disk."""
+    if isinstance(record, FindingRecord):
+        record = record._replace(span=None, evidence=None)
+    elif isinstance(record, RunEnded):
+        record = record._replace(span=None)
+    return type(record).__name__, record
+
+
+def _decode(data: bytes) -> tuple[str, list[Record]]:
+    process, records = json.loads(data)
+    return process, [_record(_TYPES[kind](*fields)) for kind, fields in records]
+
+
+def _record(raw: Any) -> Record:
+    info = RunInfo(*raw.run)
+    nested: dict[str, Any] = {"run": info._replace(ancestors=tuple(info.ancestors))}
+    if isinstance(raw, CallRecord):
+        nested["usage"], nested["charges"] = Usage(*raw.usage), read_charges(list(raw.charges))
+        nested["tool_names"] = tuple(raw.tool_names)
+    elif isinstance(raw, FindingRecord):
+        nested["finding"] = Finding(*raw.finding)
+    elif isinstance(raw, Attribution):
+        nested["shares"] = tuple(Share(*share) for share in raw.shares)
+    record: Record = raw._replace(**nested)
+    return record

@@ -1,0 +1,64 @@
+"""A throw-away PostgreSQL server on a loopback port."""
+
+import itertools
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+
+def postgres_programs():
+    """The folder of PostgreSQL's server programs, or None."""
+    if not shutil.which("pg_config"):
+        return None
+    folder = subprocess.check_output(["pg_config", "--bindir"], text=True).strip()
+    return Path(folder) if shutil.which("initdb", path=folder) else None
+
+
+class Postgres:
+    def __init__(self):
+        self._programs = postgres_programs()
+        self._folder = Path(tempfile.mkdtemp(prefix="agenttrace-pg-"))
+        self._user = "postgres" if os.name == "posix" and os.geteuid() == 0 else None
+        self._numbers = itertools.count()
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+
+    def __enter__(self):
+        if self._user:  # the server refuses to run as root
+            shutil.chown(self._folder, self._user)
+        self._run("initdb", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--no-sync")
+        self.start()
+        return self
+
+    def __exit__(self, *error):
+        self.kill()
+        shutil.rmtree(self._folder)
+
+    def start(self):
+        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c fsync=off -k ''"
+        self._run("pg_ctl", "-l", self._folder / "log", "-o", options, "-w", "start")
+
+    def kill(self):
+        """Stop as in a crash: the next start has to recover."""
+        self._run("pg_ctl", "-m", "immediate", "-w", "stop")
+
+    def url(self, database="postgres", user="postgres"):
+        return f"postgresql://{user}@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        """The URL of an empty database."""
+        import psycopg
+
+        name = f"ledger_{next(self._numbers)}"
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def _run(self, program, *arguments):
+        command = [self._programs / program, "-D", self._folder / "data", *arguments]
+        subprocess.run(
+            command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL
+        )
