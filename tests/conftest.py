@@ -57,3 +57,55 @@ def ledger_url(request, tmp_path, monkeypatch):
     if request.param == "sqlite":
         return str(tmp_path / "ledger.db")
     return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture(autouse=True)
+def fresh_process(faults, tmp_path, monkeypatch):
+    """Each test starts with agenttrace unconfigured, and with a data folder of its own."""
+    from agenttrace.adapters import hooks
+    from agenttrace.runtime import process
+
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    monkeypatch.setenv("AGENTTRACE_LEDGER", str(tmp_path / "ledger.db"))
+    yield
+    hooks.uninstrument()
+    process.reset()
+
+
+@pytest.fixture
+def spans():
+    """Meter every client. Call it for the spans that have ended so far."""
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+    import agenttrace
+
+    exporter, provider = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    agenttrace.configure(tracer_provider=provider)
+    agenttrace.instrument()
+
+    def ended():
+        assert agenttrace.flush()
+        return exporter.get_finished_spans()
+
+    ended.provider, ended.exporter = provider, exporter
+    return ended
+
+
+@pytest.fixture
+def records(monkeypatch):
+    """Meter every client. Call it with a record type for all such records so far."""
+    import agenttrace
+    from agenttrace.runtime.delivery import Delivery
+
+    seen, put = [], Delivery.put
+    monkeypatch.setattr(Delivery, "put", lambda self, batch: (seen.extend(batch), put(self, batch)))
+    agenttrace.instrument()
+
+    def of_type(kind):
+        agenttrace.flush()
+        return [record for record in seen if isinstance(record, kind)]
+
+    return of_type

@@ -1,0 +1,237 @@
+"""All contact with the Anthropic SDK's internals.
+
+`request` opens the iteration, from the plain copy that `_copy_and_prepare` makes of the caller's
+data. `_attempt_request` reserves and settles, because retries and middleware send requests that
+`request` never sees, some after it has returned.
+"""
+
+import base64
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from agenttrace.adapters import exchange
+from agenttrace.adapters.hooks import Patches, is_metered
+from agenttrace.adapters.tap import Tap, current_call
+from agenttrace.core.guard import Guard
+from agenttrace.core.wire import Json, Terms
+from agenttrace.providers.anthropic import MESSAGES, count_body
+from agenttrace.runtime import process
+from agenttrace.runtime.batches import Results, Submission
+from agenttrace.runtime.call import Call
+
+OLDEST = "1.14"
+
+_MESSAGES = ("/v1/messages", "/v1/messages?beta=true")
+_BATCHES = ("/v1/messages/batches", "/v1/messages/batches?beta=true")
+_PAID = frozenset(_MESSAGES + _BATCHES)
+_COUNT_SECONDS = 10
+
+_hooking = Guard("hooking the Anthropic SDK")
+
+
+def patch(patches: Patches) -> None:
+    from anthropic._base_client import AsyncAPIClient, SyncAPIClient
+
+    patches.replace(
+        SyncAPIClient,
+        request=_request,
+        _copy_and_prepare=_prepare_once,
+        _attempt_request=_attempt,
+    )
+    patches.replace(
+        AsyncAPIClient,
+        request=_arequest,
+        _copy_and_prepare=_aprepare_once,
+        _attempt_request=_aattempt,
+    )
+
+
+def _request(original: Any) -> Any:
+    def request(client: Any, cast_to: Any, options: Any, **kwargs: Any) -> Any:
+        if not is_metered(client):
+            return original(client, cast_to, options, **kwargs)
+        if not _is_paid(options):
+            return _watch_results(client, options, original(client, cast_to, options, **kwargs))
+        options = client._copy_and_prepare(options)
+        if not (call := _open(client, options)):
+            return original(client, cast_to, options, **kwargs)
+        with exchange.Requesting(call) as requesting:
+            result = original(client, cast_to, options, **kwargs)
+            return requesting.returned(result, kwargs.get("stream", False))
+
+    return request
+
+
+def _arequest(original: Any) -> Any:
+    async def request(client: Any, cast_to: Any, options: Any, **kwargs: Any) -> Any:
+        if not is_metered(client):
+            return await original(client, cast_to, options, **kwargs)
+        if not _is_paid(options):
+            result = await original(client, cast_to, options, **kwargs)
+            return _watch_results(client, options, result)
+        options = await client._copy_and_prepare(options)
+        if not (call := _open(client, options)):
+            return await original(client, cast_to, options, **kwargs)
+        with exchange.Requesting(call) as requesting:
+            result = await original(client, cast_to, options, **kwargs)
+            return requesting.returned(result, kwargs.get("stream", False))
+
+    return request
+
+
+def _prepare_once(original: Any) -> Any:
+    """The copy is most of the SDK's time on a long history, so it is not made twice."""
+
+    def prepare(client: Any, options: Any) -> Any:
+        return options if _is_prepared(options) else original(client, options)
+
+    return prepare
+
+
+def _aprepare_once(original: Any) -> Any:
+    async def prepare(client: Any, options: Any) -> Any:
+        return options if _is_prepared(options) else await original(client, options)
+
+    return prepare
+
+
+def _attempt(original: Any) -> Any:
+    def attempt(client: Any, options: Any, **kwargs: Any) -> Any:
+        if not (call := _attempting(client, options)):
+            return original(client, options, **kwargs)
+        body = call.admit(options.json_data, partial(_count, client, options))
+        try:
+            sent = original(client, _with_body(options, body), **kwargs)
+        except BaseException as error:
+            exchange.failed(call, error)
+            raise
+        _received(call, sent[0], kwargs.get("stream", False))
+        return sent
+
+    return attempt
+
+
+def _aattempt(original: Any) -> Any:
+    async def attempt(client: Any, options: Any, **kwargs: Any) -> Any:
+        if not (call := _attempting(client, options)):
+            return await original(client, options, **kwargs)
+        body = await call.aadmit(options.json_data, partial(_count, client, options))
+        try:
+            sent = await original(client, _with_body(options, body), **kwargs)
+        except BaseException as error:
+            exchange.failed(call, error)
+            raise
+        _received(call, sent[0], kwargs.get("stream", False))
+        return sent
+
+    return attempt
+
+
+def _is_paid(options: Any) -> bool:
+    return options.url in _PAID and options.method.lower() == "post"
+
+
+def _is_prepared(options: Any) -> bool:
+    return (call := current_call.get()) is not None and call.iteration.body is options.json_data
+
+
+def _open(client: Any, options: Any) -> Call | None:
+    if not isinstance(body := options.json_data, dict):
+        return None
+    if options.url in _MESSAGES:
+        return Call.open(MESSAGES, body, _terms(client))
+    with _hooking:
+        return Submission.of(
+            MESSAGES, [item["params"] for item in body["requests"]], _terms(client)
+        )
+    return None
+
+
+def _terms(client: Any) -> Terms:
+    provider = client._gen_ai_provider_name
+    return Terms(provider, provider == "gcp.vertex_ai" and client.region != "global")
+
+
+def _attempting(client: Any, options: Any) -> Call | None:
+    call = current_call.get()
+    if call and _is_paid(options) and is_metered(client) and isinstance(options.json_data, dict):
+        exchange.sending(call)
+        return call
+    return None
+
+
+def _with_body(options: Any, body: Json) -> Any:
+    options.json_data = body  # Each attempt has its own copy of the options.
+    return options
+
+
+def _count(client: Any, options: Any, body: Json) -> Any:
+    """The free count endpoint's answer, or an awaitable of it."""
+    betas = {k: v for k, v in (options.headers or {}).items() if k.lower() == "anthropic-beta"}
+    return client.post(
+        options.url.replace("/messages", "/messages/count_tokens"),
+        body=count_body(body),
+        cast_to=object,
+        options={
+            "headers": betas,
+            "max_retries": 0,
+            "timeout": _COUNT_SECONDS,
+            "post_parser": lambda counted: counted.get("input_tokens") or counted["inputTokens"],
+        },
+    )
+
+
+def _received(call: Call, response: Any, stream: bool) -> None:
+    headers = response.headers
+    framed = stream and "amazon.eventstream" in headers.get("content-type", "")
+    request_id = headers.get("request-id") or headers.get("x-amzn-requestid", "")
+    exchange.received(call, response, request_id, stream, _aws_frames() if framed else None)
+
+
+def _aws_frames() -> Callable[[bytes], bytes]:
+    """Turns Bedrock's frames into server-sent events."""
+    from botocore.eventstream import EventStreamBuffer  # type: ignore[import-untyped]
+
+    frames = EventStreamBuffer()
+
+    def decode(data: bytes) -> bytes:
+        events = []
+        with suppress(Exception):  # The SDK reports a bad frame to its caller.
+            frames.add_data(data)
+            for frame in frames:
+                events.append(
+                    b"data: %s\n\n" % base64.b64decode(json.loads(frame.payload)["bytes"])
+                )
+        return b"".join(events)
+
+    return decode
+
+
+def _watch_results(client: Any, options: Any, result: Any) -> Any:
+    if "/batches/" in options.url and options.url.partition("?")[0].endswith("/results"):
+        with _hooking:
+            _ResultsTap(result.http_response, Results(MESSAGES, _terms(client)))
+    return result
+
+
+class _ResultsTap(Tap):
+    def __init__(self, response: Any, results: Results) -> None:
+        super().__init__(response, process.runtime().chores.append)
+        self._results = results
+        self._line: list[bytes] = []
+
+    def chunk(self, data: bytes) -> None:
+        *ends, rest = data.split(b"\n")
+        for end in ends:
+            with suppress(ValueError, LookupError, TypeError):  # Failed items are free.
+                self._results.add(json.loads(b"".join([*self._line, end]))["result"]["message"])
+            self._line = []
+        self._line.append(rest)
+
+    def end(self, error: BaseException | None, whole: bool) -> None:
+        if whole:
+            self.chunk(b"\n")
+        self._results.close()

@@ -1,0 +1,148 @@
+"""Puts the hooks on the SDKs and takes them off again."""
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from functools import update_wrapper
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+from agenttrace.core.guard import Guard, warn_once
+from agenttrace.runtime import process, scope
+
+Client = TypeVar("Client")
+
+# Each SDK's module has `OLDEST`, the first version that it supports, and `patch(Patches)`.
+SDKS = {"anthropic": "agenttrace.adapters.anthropic_sdk"}
+
+_everywhere = False
+_wrapped: "WeakSet[Any]" = WeakSet()
+_patched: "dict[str, Patches]" = {}
+_lock = threading.RLock()
+_hooking = Guard("hooking an SDK")
+
+
+class Patches:
+    def __init__(self) -> None:
+        self._made: list[tuple[type, str, Any, Any]] = []
+
+    def replace(self, owner: type, **hooks: Callable[[Any], Any]) -> None:
+        """Each hook is given the method of its name, and returns what takes its place."""
+        for name, hook in hooks.items():
+            original = getattr(owner, name)
+            replacement = update_wrapper(hook(original), original)
+            setattr(owner, name, replacement)
+            self._made.append((owner, name, original, replacement))
+
+    def undo(self) -> bool:
+        """Does nothing if someone has since patched over ours, which then stay and lie idle."""
+        if any(vars(owner)[name] is not ours for owner, name, _, ours in self._made):
+            return False
+        for owner, name, original, _ in self._made:
+            setattr(owner, name, original)
+        return True
+
+
+def is_metered(client: Any) -> bool:
+    return _everywhere or client in _wrapped
+
+
+def instrument() -> None:
+    """Meter every Anthropic and OpenAI client in the process, those made earlier too."""
+    global _everywhere
+    if process.settings().disabled:
+        return
+    with _lock:
+        _everywhere = True
+        for sdk in SDKS:
+            if sdk in sys.modules:
+                hook(sdk)
+        if _on_import not in sys.meta_path:
+            sys.meta_path.insert(0, _on_import)
+    process.start_if_serving()
+
+
+def uninstrument() -> None:
+    """Undo `instrument`. Clients that were given to `wrap` stay metered."""
+    global _everywhere
+    with _lock:
+        _everywhere = False
+        if _on_import in sys.meta_path:
+            sys.meta_path.remove(_on_import)
+        if not _wrapped:
+            scope.leave_threads_alone()
+            for sdk, patches in list(_patched.items()):
+                if patches.undo():
+                    del _patched[sdk]
+
+
+def wrap(client: Client) -> Client:
+    """Meter one client and the copies that it makes from now on. Returns that same client."""
+    packages = (kind.__module__.partition(".")[0] for kind in type(client).__mro__)
+    sdk = next((package for package in packages if package in SDKS), None)
+    if not sdk or not hasattr(client, "with_options"):
+        raise TypeError(f"wrap() takes an Anthropic or OpenAI client, not {type(client).__name__}")
+    if process.settings().disabled or client in _wrapped:
+        return client
+    hook(sdk)
+    _wrapped.add(client)
+    copy = client.with_options
+    vars(client)["copy"] = vars(client)["with_options"] = lambda **changes: wrap(copy(**changes))
+    process.start_if_serving()
+    return client
+
+
+def hook(sdk: str) -> bool:
+    """False, with a warning, if this version of the SDK lacks what we hook."""
+    with _lock:
+        if sdk not in _patched:
+            adapter, patches = import_module(SDKS[sdk]), Patches()
+            try:
+                adapter.patch(patches)
+            except (AttributeError, ImportError):
+                patches.undo()
+                warn_once(
+                    ("unsupported", sdk),
+                    f"{sdk} {getattr(sys.modules[sdk], '__version__', '')} lacks the methods that "
+                    "agenttrace hooks, so its calls are neither traced nor held to budgets. "
+                    f"Use {sdk} {adapter.OLDEST} or later, or upgrade agenttrace.",
+                )
+                return False
+            _patched[sdk] = patches
+    return True
+
+
+class _OnImport:
+    """Hooks an SDK once the program imports it. Importing one ourselves would take a second."""
+
+    def __init__(self) -> None:
+        self._finding = threading.local()
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in SDKS or vars(self._finding).get(name):
+            return None
+        vars(self._finding)[name] = True
+        try:
+            spec = find_spec(name)
+        finally:
+            del vars(self._finding)[name]
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_hook(module: ModuleType) -> None:
+                execute(module)
+                if module.__name__ == name:
+                    with _hooking:
+                        hook(name)
+
+            spec.loader.exec_module = execute_and_hook  # type: ignore[method-assign]
+        return spec
+
+
+_on_import = _OnImport()

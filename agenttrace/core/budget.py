@@ -1,0 +1,111 @@
+"""A run's limits, and the running account that is held against them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from agenttrace.core.money import Dollars, Money, parse_usd, usd, usd_text
+from agenttrace.core.records import Limit
+
+LIMITS: tuple[Limit, ...] = ("usd", "tokens", "iterations", "seconds", "context_tokens")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """Limits for one run and its child runs. `context_tokens` bounds the prompt of any one call.
+
+    With `wrap_up`, the last affordable call has its tools turned off and asks for a final answer.
+    """
+
+    usd: Dollars | None = None
+    tokens: int | None = None
+    iterations: int | None = None
+    seconds: float | None = None
+    context_tokens: int | None = None
+    wrap_up: bool = False
+
+    def __post_init__(self) -> None:
+        for name in LIMITS:
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, _read_limit(name, value))
+
+    def within(self, other: "Budget") -> "Budget":
+        """The tighter of each limit."""
+        limits: dict[str, Any] = {}
+        for name in LIMITS:
+            both = getattr(self, name), getattr(other, name)
+            limits[name] = min((limit for limit in both if limit is not None), default=None)
+        return Budget(**limits, wrap_up=self.wrap_up or other.wrap_up)
+
+
+def _read_limit(name: str, value: Any) -> Any:
+    if name == "usd":
+        return usd(parse_usd(value))
+    try:
+        number = float(str(value))
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number) or (name != "seconds" and not number.is_integer()):
+        kind = "a number" if name == "seconds" else "a whole number"
+        raise ValueError(f"{name} must be {kind}, not {value!r}")
+    if number < 0:
+        raise ValueError(f"{name} cannot be negative: {value!r}")
+    return number if name == "seconds" else int(number)
+
+
+class Pool:
+    """An amount that calls reserve before they leave and spend when they are over."""
+
+    __slots__ = ("held", "limit", "spent")
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.spent = 0
+        self.held = 0
+
+
+class Allowance:
+    """What one run and its children have used of the run's budget."""
+
+    def __init__(self, budget: Budget, started_at: float) -> None:
+        self.budget = budget
+        self.started_at = started_at
+        self.money = None if budget.usd is None else Pool(parse_usd(budget.usd))
+        self.tokens = None if budget.tokens is None else Pool(budget.tokens)
+        self.iterations = 0
+        self.peak_context = 0
+        self.line: dict[int, None] = {}  # the tickets of waiting calls
+        self.warned: set[Limit] = set()
+
+    def used(self, now: float) -> dict[Limit, tuple[float, float]]:
+        """What is used and what is allowed, for each limit that is set."""
+        budget = self.budget
+        figures: dict[Limit, tuple[float, float]] = {}
+        if self.money:
+            figures["usd"] = self.money.spent, self.money.limit
+        if self.tokens:
+            figures["tokens"] = self.tokens.spent, self.tokens.limit
+        if budget.iterations is not None:
+            figures["iterations"] = self.iterations, budget.iterations
+        if budget.seconds is not None:
+            figures["seconds"] = now - self.started_at, budget.seconds
+        if budget.context_tokens is not None:
+            figures["context_tokens"] = self.peak_context, budget.context_tokens
+        return figures
+
+    def limits(self) -> dict[str, Any]:
+        """The limits as JSON."""
+        limits = {str(name): allowed for name, (_, allowed) in self.used(0).items()}
+        return {**limits, "usd": usd_text(self.money.limit)} if self.money else limits
+
+    def hold(self, money: Money, tokens: int) -> None:
+        if self.money:
+            self.money.held += money
+        if self.tokens:
+            self.tokens.held += tokens
+
+    def spend(self, money: Money, tokens: int) -> None:
+        if self.money:
+            self.money.spent += money
+        if self.tokens:
+            self.tokens.spent += tokens

@@ -1,0 +1,361 @@
+"""Owns every change to runs and conversations.
+
+It does only what must happen before the agent may go on: link, price and budget. The rest is
+queued for the reviewer, which turns it into records and findings when someone calls `catch_up`.
+"""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from threading import RLock
+from typing import Any, TypeAlias
+
+from agenttrace.core import tokens
+from agenttrace.core.budget import Allowance, Budget
+from agenttrace.core.gate import Gate
+from agenttrace.core.guard import Guard, warn_once
+from agenttrace.core.iteration import Attempt, Iteration
+from agenttrace.core.links import Conversation, Links
+from agenttrace.core.money import Money
+from agenttrace.core.policy import Policy, Rules
+from agenttrace.core.records import Finding, Outcome, RunEnded, RunInfo, Sink
+from agenttrace.core.review import Reviewer
+from agenttrace.core.run import Run
+from agenttrace.core.stops import RunStopped
+from agenttrace.core.wire import Charge, Dialect, Json, Reply, Terms, Usage
+
+# Given a run's id, name, parent and start, gives its span, trace id and span id.
+OpenSpan: TypeAlias = Callable[[str, str, Run | None, float], tuple[Any, str, str]]
+
+# A forced tool call that stays unanswered this long was the output, and not a step.
+OUTPUT_GRACE_SECONDS = 120
+# A provider goes on writing for a moment after a stream is closed, and may think out of sight.
+_UNSEEN_TOKENS, _UNSEEN_TOKENS_PER_SECOND = 4096, 200
+
+_reviewing = Guard("reviewing a run")
+_pricing = Guard("pricing a call")
+
+
+class Meter:
+    def __init__(self, policy: Policy, sink: Sink, open_span: OpenSpan | None = None) -> None:
+        self.lock = RLock()  # never taken before the review lock
+        self.gate = Gate(policy, self.lock, self._report)
+        self.live: dict[str, Run] = {}
+        self.backlog: deque[tuple[Any, ...]] = deque()
+        self._links = Links()
+        self._outputs: dict[Conversation, None] = {}  # waiting on what may be their output
+        self._reviewer = Reviewer(policy)
+        self._review_lock = RLock()
+        self._sink = sink
+        self._open_span = open_span
+
+    @property
+    def policy(self) -> Policy:
+        return self.gate.policy
+
+    @policy.setter
+    def policy(self, policy: Policy) -> None:
+        self.gate.policy = self._reviewer.policy = policy
+
+    def start_run(
+        self,
+        name: str,
+        now: float,
+        *,
+        parent: Run | None = None,
+        budget: Budget | None = None,
+        tags: Mapping[str, str] | None = None,
+        rules: Rules | None = None,
+        id: str = "",
+        **info: Any,
+    ) -> Run:
+        """`info` sets other fields of `RunInfo`, such as `source` or foreign `ancestors`."""
+        policy = self.policy
+        budget = budget or policy.budget
+        if policy.ceiling:
+            budget = budget.within(policy.ceiling) if budget else policy.ceiling
+        allowance = Allowance(budget, now) if budget else None
+        id = id or os.urandom(8).hex()
+        span = None
+        if self._open_span:
+            span, info["trace_id"], info["span_id"] = self._open_span(id, name, parent, now)
+        info.setdefault("ancestors", (*parent.info.ancestors, parent.id) if parent else ())
+        inherited = parent.tags if parent else policy.tags
+        facts = RunInfo(
+            id=id,
+            name=name,
+            tags={**inherited, **tags} if tags else inherited,
+            started_at=now,
+            limits=allowance.limits() if allowance else {},
+            command=policy.command,
+            **info,
+        )
+        run = Run(facts, parent, rules or policy.rules, allowance, span, self._findings)
+        self.live[id] = run
+        self.backlog.append((self._reviewer.started, run))
+        return run
+
+    def end_run(
+        self, run: Run, now: float, verdict: Outcome | None = None, error: str = ""
+    ) -> None:
+        """Close the run. Its record waits for any stream that outlives it."""
+        with self.lock:
+            if run.closed_at is not None:
+                return
+            run.verdict, run.error, run.closed_at = verdict or run.verdict, error, now
+            if not run.calling:
+                self._finish_run(run, now)
+
+    def open(
+        self,
+        dialect: Dialect,
+        body: Json,
+        terms: Terms,
+        run: Run | None,
+        now: float,
+        conversation: Conversation | None = None,
+    ) -> Iteration:
+        """Link a request to its conversation, unless that is given. `close` must follow."""
+        request = dialect.request(body, terms)
+        with self.lock:
+            conversation = conversation or self._links.claim(dialect, request, run)
+            self._outputs.pop(conversation, None)
+            previous, conversation.waiting = conversation.waiting, None
+            if previous:
+                previous.run.waiting.pop(previous, None)
+            reply, conversation.reply = conversation.reply, None
+            former = conversation.run
+        change = conversation.history.advance(request, reply)
+        if former and former.info.implicit and (former.closed_at is None or former.stopped):
+            run = run or former
+        run = run or self.start_run(self.policy.name, now, implicit=True)
+        with self.lock:
+            if run is not former:
+                run.conversations += 1
+                conversation.run, conversation.number = run, run.conversations
+            run.calling += 1
+            iteration = Iteration(run, conversation, body, terms, request, change, now)
+            if previous:
+                conversation.answered_tools.update([call.name for call in previous.tool_calls])
+            self.backlog.append((self._reviewer.asked, iteration, previous))
+            if former and former is not run and former.info.implicit:
+                self.end_run(former, conversation.active_at)
+        return iteration
+
+    def begin(self, iteration: Iteration, now: float) -> None:
+        """Raises `RunStopped` if the run may not make another call."""
+        if iteration.run.rules.on_runaway != "alert":
+            self.catch_up()
+        self.gate.begin(iteration, now)
+
+    def attempt(self, iteration: Iteration, body: Json) -> Attempt:
+        """`body` differs from the iteration's if a middleware rewrote it. `settle` must follow."""
+        request = iteration.request
+        if body is not iteration.body:
+            request = iteration.dialect.request(body, iteration.terms)
+        attempt = Attempt(iteration, body, request)
+        attempt.id = f"{iteration.run.id}-{iteration.number}-{iteration.attempts + 1}"
+        return attempt
+
+    def send(self, attempt: Attempt, now: float) -> None:
+        attempt.iteration.attempts += 1
+        attempt.number, attempt.started_at = attempt.iteration.attempts, now
+
+    def settle(
+        self,
+        attempt: Attempt,
+        now: float,
+        reply: Reply | None = None,
+        error: str = "",
+        billed: bool = False,
+    ) -> Money:
+        """Bill an attempt, and return what budgets are charged for it.
+
+        `billed` marks a failure that the provider charges for, such as a timeout.
+        """
+        iteration = attempt.iteration
+        attempt.ended_at, attempt.reply = now, reply
+        attempt.error = error or (reply.error if reply else "")
+        money = size = 0
+        if reply or billed:
+            money, size = max(attempt.held, attempt.held_shared), attempt.held_tokens
+            attempt.basis = "incomplete"
+            with _pricing:
+                money, size = self._price(attempt, reply, now)
+        with self.lock:
+            for run in iteration.run.lineage():
+                run.bill(attempt.bill.cost, attempt.basis, attempt.context_tokens)
+            attempt.run_cost = iteration.run.known_cost
+            if attempt.number:
+                iteration.reply, iteration.error = reply, attempt.error
+                self.backlog.append((self._reviewer.settled, attempt))
+            if not iteration.is_batch:  # Budgets were charged when the batch was sent.
+                self.gate.settle(attempt, money, size, now)
+        return money
+
+    def cut_short(self, attempt: Attempt, body: Json) -> RunStopped | None:
+        """The exception for a reply that ran into an output limit of ours."""
+        if not (attempt.lowered and attempt.reply and attempt.reply.ending == "length"):
+            return None
+        owner, stop = attempt.lowered
+        with self.lock:
+            stopped = self.gate.halt(attempt.iteration, owner, stop)
+        stopped.reply = body
+        return stopped
+
+    def close(self, iteration: Iteration, now: float, outcome: Outcome | None = None) -> None:
+        """The model call is over. `outcome` is what an exception from it would make of the run."""
+        run, conversation, reply = iteration.run, iteration.conversation, iteration.reply
+        iteration.ended_at = conversation.active_at = run.active_at = now
+        with self.lock:
+            run.calling -= 1
+            if iteration.number and not iteration.attempts:
+                self.gate.withdraw(iteration)
+            whole = reply is not None and reply.ending != "broken"
+            if reply and not iteration.is_batch:
+                self._links.index(conversation, reply)
+                if reply.context_tokens:
+                    conversation.history.report(iteration.request.model, reply.context_tokens)
+            if reply and whole:
+                self._take_reply(iteration, reply)
+            elif outcome or iteration.attempts:
+                failed = iteration.error not in ("", "abandoned")
+                run.last = outcome or ("error" if failed else "unfinished")
+            # After a failure in mid-loop, the agent may well try again.
+            goes_on = bool(conversation.waiting) or (not whole and run.numbered > 1)
+            if not conversation.waiting:
+                self.backlog.append((self._reviewer.finished, iteration))
+            for evicted in self._links.release(conversation, goes_on):
+                self._give_up(evicted)
+            if run.closed_at is None:
+                if run.info.implicit and (run.stopped or not goes_on):
+                    self.end_run(run, now)
+            elif not run.calling and run.id in self.live:
+                self._finish_run(run, now)
+
+    def waiting(self) -> Iterable[Iteration]:
+        """Iterations that await their tools, newest first. The caller holds the lock."""
+        return (c.waiting for c in reversed(self._links.waiting.items) if c.waiting)
+
+    def expire(self, now: float, outputs_after: float = OUTPUT_GRACE_SECONDS) -> None:
+        """Stop waiting for conversations that have gone quiet."""
+        with self.lock:
+            for shelf, seconds in (
+                (self._outputs, outputs_after),
+                (self._links.waiting.items, self.policy.idle_seconds),
+            ):
+                while shelf and now - (quiet := next(iter(shelf))).active_at >= seconds:
+                    self._give_up(quiet)
+                    self._links.release(quiet, waiting=False)
+
+    def catch_up(self) -> None:
+        """Review all that has happened, and hand the records to the sink."""
+        with self._review_lock:
+            for _ in range(len(self.backlog)):
+                review, *arguments = self.backlog.popleft()
+                with _reviewing:
+                    review(*arguments)
+            if records := self._reviewer.take_records():
+                self._sink(records)
+
+    def _price(self, attempt: Attempt, reply: Reply | None, now: float) -> tuple[Money, int]:
+        request = attempt.request
+        charges = reply.charges if reply else ()
+        exact = bool(reply and reply.complete and charges)
+        unseen = 0
+        if not exact:
+            seen = tokens.estimate(reply.parts) if reply and reply.parts else 0
+            terms = attempt.iteration.terms
+            *others, last = charges or [
+                Charge(request.model, terms, Usage(attempt.iteration.estimate))
+            ]
+            usage = last.usage._replace(output=max(last.usage.output, seen))
+            charges = (*others, last._replace(usage=usage))
+            elapsed = now - attempt.started_at
+            unseen = 3 * seen + _UNSEEN_TOKENS + int(elapsed * _UNSEEN_TOKENS_PER_SECOND)
+        attempt.charges = charges
+        attempt.bill = bill = self.policy.prices.bill(charges, now)
+        attempt.basis = "incomplete" if bill.unpriced else "exact" if exact else "estimated"
+        if reply:
+            attempt.context_tokens = reply.context_tokens or attempt.iteration.estimate
+        for model in bill.unpriced:
+            warn_once(("unpriced", model), _UNPRICED.format(model[:200]))
+        money, size = bill.ceiling, sum([charge.usage.tokens for charge in charges])
+        if exact:
+            return money, size
+        # The true bill is unknown, so budgets keep what it may plausibly come to.
+        held = attempt.held_shared or attempt.held
+        if not (reply and reply.charges):
+            spare = max(0, attempt.held_output - unseen) if reply else 0
+            return max(money, held - spare * attempt.output_rate), max(
+                size, attempt.held_tokens - spare
+            )
+        unseen = max(0, min(unseen, attempt.held_output - usage.output))
+        return money + unseen * attempt.output_rate, size + unseen
+
+    def _take_reply(self, iteration: Iteration, reply: Reply) -> None:
+        run, conversation = iteration.run, iteration.conversation
+        conversation.reply = reply
+        run.last = "unfinished" if reply.ending in ("length", "refused") else "completed"
+        calls = iteration.tool_calls = tuple([p for p in reply.parts if p.kind == "tool_use"])
+        if iteration.is_batch or (not calls and reply.ending != "continues"):
+            return
+        if calls and run.rules.final_tools.issuperset([call.name for call in calls]):
+            iteration.is_output = True
+            if run.info.implicit:
+                return
+        elif calls and iteration.request.forces_tool:
+            iteration.is_output = not any(c.name in conversation.answered_tools for c in calls)
+        conversation.waiting = iteration
+        run.waiting[iteration] = None
+        if iteration.is_output:
+            self._outputs[conversation] = None
+
+    def _give_up(self, conversation: Conversation) -> None:
+        self._outputs.pop(conversation, None)
+        if iteration := conversation.waiting:
+            self._abandon(iteration)
+        if conversation.run and conversation.run.info.implicit:
+            self.end_run(conversation.run, conversation.active_at)
+
+    def _abandon(self, iteration: Iteration) -> None:
+        iteration.conversation.waiting = None
+        iteration.run.gave_up |= not iteration.is_output
+        del iteration.run.waiting[iteration]
+        self.backlog.append((self._reviewer.finished, iteration))
+
+    def _finish_run(self, run: Run, now: float) -> None:
+        for iteration in list(run.waiting):
+            self._abandon(iteration)
+            self._outputs.pop(iteration.conversation, None)
+            self._links.release(iteration.conversation, waiting=False)
+        del self.live[run.id]
+        used = run.allowance.used(now) if run.allowance else {}
+        record = RunEnded(
+            run.info,
+            now,
+            run.outcome,
+            run.known_cost,
+            run.basis,
+            run.count,
+            run.peak_context,
+            run.stopped.limit if run.stopped else None,
+            {limit: spent / allowed for limit, (spent, allowed) in used.items() if allowed},
+            run.error,
+            run.span,
+        )
+        self.backlog.append((self._reviewer.ended, run, record))
+
+    def _report(self, run: Run, finding: Finding, alert: bool, now: float) -> None:
+        self.backlog.append((self._reviewer.found, run, finding, now, alert))
+
+    def _findings(self, run: Run) -> list[Finding]:
+        with self._review_lock:
+            self.catch_up()
+            return self._reviewer.findings(run)
+
+
+_UNPRICED = (
+    "no price is known for {!r}, so costs that include it are incomplete. "
+    "Set one with agenttrace.configure(prices=...) or AGENTTRACE_PRICES."
+)

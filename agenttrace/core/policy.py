@@ -1,0 +1,38 @@
+"""What the user has asked the core to do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
+
+from agenttrace.core.budget import Budget
+from agenttrace.core.prices import PriceBook
+from agenttrace.core.shared import Account, SharedBudget
+
+OnRunaway: TypeAlias = Literal["alert", "nudge", "stop"]
+
+
+class Rules(NamedTuple):
+    """How one run is judged."""
+
+    on_runaway: OnRunaway = "alert"
+    final_tools: frozenset[str] = frozenset()
+    polling_tools: frozenset[str] = frozenset()
+    required_tools: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Policy:
+    prices: PriceBook = field(default_factory=PriceBook)
+    rules: Rules = field(default_factory=Rules)
+    name: str = "agent"  # of implicit runs
+    tags: Mapping[str, str] = field(default_factory=dict)
+    budget: Budget | None = None  # for runs that bring none
+    ceiling: Budget | None = None  # an operator's limits, which hold whatever a run brings
+    shared_budgets: tuple[SharedBudget, ...] = ()
+    command: str = ""
+    command_account: Account | None = None
+    budget_wait_seconds: float = 300
+    idle_seconds: float = 3600
+    silence: frozenset[str] = frozenset()
+    capture_content: bool = False
+    keep_evidence: bool = False

@@ -1,0 +1,17 @@
+"""`configure` and `flush`."""
+
+from typing import Unpack
+
+from agenttrace.runtime import process
+from agenttrace.runtime.settings import Options
+
+
+def configure(**options: Unpack[Options]) -> None:
+    """Change process-wide settings. Those that are left out keep their value."""
+    process.configure(options)
+
+
+def flush(timeout: float = process.FLUSH_SECONDS) -> bool:
+    """Write all that is pending. False if some output had not finished within `timeout` seconds."""
+    runtime = process.started()
+    return runtime.flush(timeout) if runtime else True

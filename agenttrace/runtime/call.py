@@ -1,0 +1,270 @@
+"""One model call in a live process: what an SDK hook or the proxy tells the meter.
+
+    call = Call.open(dialect, body, terms)      # may raise RunStopped
+    body = call.admit(body)                     # for each attempt; may wait, or raise RunStopped
+    call.responded(status, request_id)          # or call.failed(error, billed)
+    call.read(content)                          # or call.feed(chunk) ... call.end_body(error)
+    call.close(error)
+
+A fault of ours is swallowed at each step, and leaves the request as it was.
+"""
+
+import json
+import time
+from collections.abc import Awaitable, Callable, Generator
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, TypeAlias
+
+from agenttrace.core.gate import Admission, Count, Effect, Reserve, Sleep
+from agenttrace.core.guard import Guard
+from agenttrace.core.iteration import Attempt, Iteration
+from agenttrace.core.run import Run
+from agenttrace.core.stops import RunStopped
+from agenttrace.core.wire import Dialect, Json, StreamReader, Terms
+from agenttrace.runtime import process, tokenizer
+
+# Asks the provider for a request's input tokens. None, or any exception, means that it cannot.
+Counter: TypeAlias = Callable[[Json], int | None]
+AsyncCounter: TypeAlias = Callable[[Json], Awaitable[int | None]]
+
+# The latest iteration that asked for tools here, which tells `@tool` where it belongs.
+last_iteration: ContextVar[Iteration | None] = ContextVar("agenttrace_iteration", default=None)
+
+_MAX_BACKLOG = 20_000
+_metering = Guard("metering a call")
+
+
+class Call:
+    stop: RunStopped | None = None  # raised under a middleware, which may have swallowed it
+    attempt: Attempt | None = None
+    _reader: "StreamReader | _WholeBody | None" = None
+    _closed = False
+
+    def __init__(self, runtime: process.Runtime, iteration: Iteration) -> None:
+        self.runtime = runtime
+        self.iteration = iteration
+        runtime.calls[self] = None
+
+    @classmethod
+    def open(
+        cls, dialect: Dialect, body: Json, terms: Terms, run: Run | None = None
+    ) -> "Call | None":
+        """None if a fault keeps the call from being metered. `run` defaults to the current one."""
+        call = None
+        with _metering:
+            runtime = process.runtime()
+            meter, now = runtime.meter, time.time()
+            if runtime.chores or len(meter.backlog) > _MAX_BACKLOG:
+                runtime.catch_up()
+            iteration = meter.open(dialect, body, terms, run or runtime.current_run(), now)
+            call = cls(runtime, iteration)
+            try:
+                meter.begin(iteration, now)
+                iteration.span = runtime.delivery.tracing.open_iteration(iteration)
+            except RunStopped as stop:
+                call.stop = stop
+        if call and call.stop:
+            call.close(call.stop)
+            raise call.stop
+        return call
+
+    def admit(self, body: Json, counter: Counter | None = None) -> Json:
+        """Reserve for one attempt, and return the body to send."""
+        steps = self._admission(body)
+        try:
+            answer: Any = None
+            while effect := steps.send(answer):
+                answer = None
+                if isinstance(effect, Sleep):
+                    time.sleep(effect.seconds)
+                elif isinstance(effect, Reserve):
+                    answer = self._reserve(effect)
+                else:
+                    with suppress(Exception):  # Gateways lack it, and it has a rate limit.
+                        answer = counter(effect.body) if counter else None
+                    answer = _tightened(effect, answer)
+        finally:
+            steps.close()
+        return self.attempt.body if self.attempt else body
+
+    async def aadmit(self, body: Json, counter: AsyncCounter | None = None) -> Json:
+        """`admit`, without blocking the event loop."""
+        import anyio
+
+        steps = self._admission(body)
+        try:
+            answer: Any = None
+            while effect := steps.send(answer):
+                answer = None
+                if isinstance(effect, Sleep):
+                    await anyio.sleep(effect.seconds)
+                elif isinstance(effect, Reserve):
+                    answer = await anyio.to_thread.run_sync(self._reserve, effect)
+                else:
+                    with suppress(Exception):  # Gateways lack it, and it has a rate limit.
+                        answer = await counter(effect.body) if counter else None
+                    answer = await anyio.to_thread.run_sync(_tightened, effect, answer)
+        finally:
+            steps.close()
+        return self.attempt.body if self.attempt else body
+
+    def failed(self, error: BaseException, billed: bool) -> None:
+        """No response came. `billed` if the provider may have done the work, as on a timeout."""
+        self._settle(None, type(error).__name__, billed)
+
+    def responded(self, status: int, request_id: str, stream: bool = False) -> None:
+        if attempt := self.attempt:
+            attempt.request_id = request_id
+            if not 200 <= status < 300:
+                self._settle(None, str(status))
+            else:
+                self._reader = self.iteration.dialect.stream() if stream else _WholeBody()
+
+    def read(self, content: bytes) -> None:
+        """Take a whole body. Raises `RunStopped` if the budget cut the reply short."""
+        self.feed(content)
+        self.end_body()
+
+    def feed(self, chunk: bytes) -> None:
+        """Take the body's next bytes. Raises like `read`."""
+        if not (reader := self._reader) or not (attempt := self.attempt):
+            return
+        done = False
+        try:  # Entering the guard for each chunk would cost more than the work does.
+            done = reader.feed(chunk)
+            if not attempt.first_token_at and attempt.request.stream and b"delta" in chunk:
+                attempt.first_token_at = time.time()
+        except Exception:
+            with _metering:
+                raise
+        if done:
+            self.end_body()
+
+    def end_body(self, error: BaseException | None = None, abandoned: bool = False) -> None:
+        """The body ended, failed or was closed early. Raises like `read` if it just ended."""
+        if not self.attempt:
+            return
+        body = None
+        with _metering:
+            body = self._reader.body() if self._reader else None
+        label = type(error).__name__ if error else "abandoned" if abandoned else ""
+        stop = self._settle(body, label, True)
+        if not label:
+            self._raise(stop)
+
+    def close(self, error: BaseException | None = None) -> None:
+        """No more attempts will follow."""
+        if self._closed or self._put_off(self.close, error):
+            return
+        self.end_body(error, abandoned=True)
+        runtime, iteration = self.runtime, self.iteration
+        if runtime.calls.pop(self, True):  # Another thread was first.
+            return
+        self._closed = True
+        with _metering:
+            if error and not iteration.error:
+                iteration.error = type(error).__name__
+            # An exception after a whole reply, such as a failed validation, is the agent's affair.
+            runtime.meter.close(iteration, time.time(), process.outcome_of(error))
+            if iteration.tool_calls:
+                last_iteration.set(iteration)
+            ended = iteration.run.closed_at or iteration.request.forces_tool == "named"
+            if runtime.flushes_each_run and ended and iteration.run.info.implicit:
+                runtime.flush()
+
+    def _admission(self, body: Json) -> Generator[Effect | None, Any, None]:
+        """Yields effects, then None. Gives back what it holds unless it gets that far."""
+        self.end_body(abandoned=True)  # A middleware left the attempt before unread.
+        meter = self.runtime.meter
+        stop = None
+        try:
+            with _metering:
+                attempt = self.attempt = meter.attempt(self.iteration, body)
+                try:
+                    yield from self._gate(attempt)
+                except RunStopped as error:
+                    stop = error
+            self._raise(stop)
+        except BaseException:
+            self._settle(None)
+            raise
+        if self.attempt:
+            meter.send(self.attempt, time.time())
+        yield None
+
+    def _gate(self, attempt: Attempt) -> Admission:
+        return self.runtime.meter.gate.admit(attempt, self._clock)
+
+    def _clock(self) -> float:
+        if self.runtime.chores:  # A dropped stream may hold what this call waits for.
+            self.runtime.do_chores()
+        return time.time()
+
+    def _reserve(self, ask: Reserve) -> object:
+        try:
+            if not (ledger := self.runtime.delivery.ledger):
+                return ConnectionError("the ledger is off")
+            return ledger.shared.reserve(*ask)
+        except ConnectionError as error:
+            return error
+        except Exception as error:
+            with _metering:
+                raise
+            return ConnectionError(f"the ledger failed with {type(error).__name__}")
+
+    def _settle(self, body: Any, error: str = "", billed: bool = False) -> RunStopped | None:
+        runtime = self.runtime
+        if not self.attempt or self._put_off(self._settle, body, error, billed):
+            return None
+        if not (attempt := self.__dict__.pop("attempt", None)):  # Another thread was first.
+            return None
+        self._reader = reply = None
+        with _metering:
+            if isinstance(body, dict):
+                reply = self.iteration.dialect.reply(body, attempt.request)
+        if reply and reply.complete and reply.ending != "broken" and error == "abandoned":
+            error = ""
+        with _metering:
+            money = runtime.meter.settle(attempt, time.time(), reply, error, billed)
+            if attempt.shared and (ledger := runtime.delivery.ledger):
+                ledger.shared.settle(attempt.id, money, attempt.basis != "exact")
+            if attempt.lowered:
+                return runtime.meter.cut_short(attempt, body)
+        return None
+
+    def _put_off(self, step: Callable[..., object], *arguments: object) -> bool:
+        """The garbage collector can close a stream while this very thread is inside the meter."""
+        if self.runtime.meter.lock._is_owned():  # type: ignore[attr-defined]
+            self.runtime.chores.append(partial(step, *arguments))
+            return True
+        return False
+
+    def _raise(self, stop: RunStopped | None) -> None:
+        if stop:
+            self.stop = stop
+            raise stop from None
+
+
+class _WholeBody:
+    def __init__(self) -> None:
+        self._chunks: list[bytes] = []
+
+    def feed(self, chunk: bytes) -> bool:
+        self._chunks.append(chunk)
+        return False
+
+    def body(self) -> Any:
+        try:
+            return json.loads(b"".join(self._chunks))
+        except (ValueError, RecursionError):
+            return None
+
+
+def _tightened(ask: Count, counted: object) -> int | None:
+    if isinstance(counted, int) and counted > 0:
+        return counted + counted // 50 + 32  # The provider calls its count an estimate.
+    with _metering:
+        return tokenizer.tighten(ask)
+    return None

@@ -1,0 +1,81 @@
+"""Carries records to one output on a thread of its own, so that a slow output holds up nobody."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from agenttrace.core.guard import Guard, warn_once
+from agenttrace.core.records import Record, Sink
+
+MAX_QUEUED = 50_000
+_BATCH = 2_000
+
+
+class Channel:
+    def __init__(
+        self,
+        name: str,
+        sink: Sink,
+        *,
+        wants: Callable[[Record], bool] | None = None,
+        tick: Callable[[], object] | None = None,
+        interval: float | None = None,
+        on_flush: Callable[[], object] | None = None,
+    ) -> None:
+        """`tick` runs after each delivery, and at least every `interval` seconds."""
+        self.name = name
+        self.dropped = 0
+        self._sink = sink
+        self._wants = wants
+        self._tick = tick
+        self._interval = interval
+        self._on_flush = on_flush
+        self._queue: deque[Record] = deque()
+        self._flushes: deque[threading.Event] = deque()
+        self._wake = threading.Event()
+        self._last: Callable[[], object] | None = None
+        self._guard = Guard(f"writing to {name}")
+        self.thread = threading.Thread(target=self._work, name=f"agenttrace {name}", daemon=True)
+        self.thread.start()
+
+    def put(self, records: Sequence[Record]) -> None:
+        if self._wants and not (records := list(filter(self._wants, records))):
+            return
+        if len(self._queue) >= MAX_QUEUED:
+            self.dropped += len(records)
+            warn_once(self.name, f"records for {self.name} are piling up, and new ones are dropped")
+            return
+        self._queue.extend(records)
+        self._wake.set()
+
+    def flush(self) -> threading.Event:
+        """The event is set once all that was put so far has been written."""
+        done = threading.Event()
+        if threading.current_thread() is self.thread or not self.thread.is_alive():
+            done.set()
+        else:
+            self._flushes.append(done)
+            self._wake.set()
+        return done
+
+    def close(self, last: Callable[[], object] = lambda: None) -> None:
+        """Write what is queued, call `last`, and end the thread."""
+        self._last = last
+        self._wake.set()
+
+    def _work(self) -> None:
+        last = None
+        while not last:
+            self._wake.wait(self._interval)
+            self._wake.clear()
+            last = self._last
+            flushes = [self._flushes.popleft() for _ in range(len(self._flushes))]
+            for left in range(len(self._queue), 0, -_BATCH):
+                with self._guard:
+                    self._sink([self._queue.popleft() for _ in range(min(left, _BATCH))])
+            for step in self._tick, self._on_flush if flushes or last else None, last:
+                if step:
+                    with self._guard:
+                        step()
+            for done in flushes:
+                done.set()

@@ -1,0 +1,90 @@
+"""Wraps any kind of function, so that an activity covers exactly the time its body runs."""
+
+import inspect
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Activity:
+    """Something that is current while a function's body runs, and ends when the body does."""
+
+    def resume(self) -> Any:
+        """Become current, and return what `suspend` needs to undo that."""
+
+    def suspend(self, token: Any) -> None:
+        pass
+
+    def finish(self, error: BaseException | None) -> None:
+        pass
+
+    @contextmanager
+    def step(self, last: bool = False) -> Iterator[None]:
+        """A stretch of the body. An exception ends the activity, and so does the `last` one."""
+        token = self.resume()
+        try:
+            try:
+                yield
+            finally:
+                self.suspend(token)
+        except BaseException as error:
+            self.finish(error)
+            raise
+        if last:
+            self.finish(None)
+
+
+def decorate(function: F, start: Callable[[tuple[Any, ...], dict[str, Any]], Activity]) -> F:
+    """A generator's activity is not current between its items, when the consumer's code runs."""
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        with start(args, kwargs).step(last=True):
+            return function(*args, **kwargs)
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        with start(args, kwargs).step(last=True):
+            return await function(*args, **kwargs)
+
+    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        inner, activity = function(*args, **kwargs), start(args, kwargs)
+        advance, value = inner.send, None
+        while True:
+            with activity.step():
+                try:
+                    item = advance(value)
+                except StopIteration as end:
+                    value = end.value
+                    break
+            try:
+                advance, value = inner.send, (yield item)
+            except BaseException as thrown:
+                advance, value = inner.throw, thrown
+        activity.finish(None)
+        return value
+
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        inner, activity = function(*args, **kwargs), start(args, kwargs)
+        advance, value = inner.asend, None
+        while True:
+            with activity.step():
+                try:
+                    item = await advance(value)
+                except StopAsyncIteration:
+                    break
+            try:
+                advance, value = inner.asend, (yield item)
+            except BaseException as thrown:
+                advance, value = inner.athrow, thrown
+        activity.finish(None)
+
+    wrapper: Callable[..., Any] = plain
+    if inspect.iscoroutinefunction(function):
+        wrapper = coroutine
+    elif inspect.isgeneratorfunction(function):
+        wrapper = generator
+    elif inspect.isasyncgenfunction(function):
+        wrapper = async_generator
+    return cast(F, wraps(function)(wrapper))

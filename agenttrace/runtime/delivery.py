@@ -1,0 +1,160 @@
+"""Connects the outputs that the settings ask for, each behind its own channel."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from agenttrace.core.guard import log, warn_once
+from agenttrace.core.records import FindingRecord, Record, Sink
+from agenttrace.core.run import Run
+from agenttrace.runtime.channel import Channel
+from agenttrace.runtime.settings import Settings
+
+if TYPE_CHECKING:
+    from agenttrace.ledger import Ledger
+
+_LEDGER_TICK_SECONDS = 0.5
+_SCRAPE_SECONDS = 1.0
+
+
+def check_ledger(settings: Settings, announce: bool) -> None:
+    from agenttrace.ledger import resolve
+
+    location = resolve(settings.ledger)
+    if not settings.shared_budgets:
+        return
+    if location is None:
+        raise ValueError("shared_budgets are kept in the ledger, which is off")
+    if announce and not location.startswith("postgres"):
+        warn_once(
+            "one machine",
+            "shared budgets on SQLite cover this machine only. "
+            "For several, set AGENTTRACE_LEDGER to a PostgreSQL URL.",
+        )
+
+
+class Delivery:
+    def __init__(
+        self, settings: Settings, catch_up: Callable[[], None], live: Callable[[], list[Run]]
+    ) -> None:
+        from agenttrace.outputs.spans import Tracing
+
+        self.ledger: Ledger | None = None
+        self.tracing = Tracing(before_flush=lambda: self._flush_one("spans", _SCRAPE_SECONDS * 5))
+        self._catch_up = catch_up
+        self._live = live
+        self._channels: dict[str, list[Channel]] = {}
+        self._made_from: dict[str, object] = {}
+        self.reconfigure(settings)
+
+    def reconfigure(self, s: Settings) -> None:
+        """Replace only the outputs whose settings changed, after they have had what was theirs."""
+        self.tracing.provider = s.tracer_provider
+        wanted: dict[str, tuple[object, Callable[[Settings], list[Channel]]]] = {
+            "ledger": (s.ledger, self._connect_ledger),
+            "spans": (None, self._connect_spans),
+            "metrics": ((s.registry, s.metrics_port, s.metrics_host), self._connect_metrics),
+            "alerts": ((s.on_alert, s.webhook, s.evidence_dir), self._connect_alerts),
+            "verbose": (s.verbose, self._connect_verbose),
+        }
+        for name, (made_from, connect) in wanted.items():
+            if name not in self._channels or self._made_from[name] != made_from:
+                self._disconnect(name)
+                self._made_from[name] = made_from
+                self._channels = {**self._channels, name: connect(s)}
+
+    def put(self, records: Sequence[Record]) -> None:
+        for channel in self._all():
+            channel.put(records)
+
+    def flush(self, timeout: float, final: bool = False) -> bool:
+        deadline = time.monotonic() + timeout
+        flushes = [(channel, channel.flush()) for channel in self._all()]
+        late = [c.name for c, done in flushes if not done.wait(max(0, deadline - time.monotonic()))]
+        if late and final:
+            log.warning("agenttrace: gave up on %s after %g s", " and ".join(late), timeout)
+        return not late
+
+    def dispose(self) -> None:
+        for name in self._channels:
+            self._disconnect(name)
+
+    def _all(self) -> list[Channel]:
+        return [channel for group in self._channels.values() for channel in group]
+
+    def _disconnect(self, name: str) -> None:
+        for channel in self._channels.get(name, ()):
+            channel.close(self.ledger.close if name == "ledger" and self.ledger else lambda: None)
+            channel.thread.join(_SCRAPE_SECONDS * 5)
+
+    def _flush_one(self, name: str, timeout: float) -> None:
+        self._catch_up()
+        for channel in self._channels.get(name, ()):
+            channel.flush().wait(timeout)
+
+    def _connect_ledger(self, settings: Settings) -> list[Channel]:
+        from agenttrace.ledger import Ledger, resolve
+
+        if (location := resolve(settings.ledger)) is None:
+            self.ledger = None
+            return []
+        ledger = self.ledger = Ledger(location)
+
+        def tick() -> None:
+            runs = self._live()
+            ids = {id for run in runs for id in (run.id, *run.info.ancestors)}
+            if stops := ledger.tick(ids, time.time()):
+                for run in runs:
+                    if run.id in stops or not stops.isdisjoint(run.info.ancestors):
+                        run.stop()
+
+        return [Channel("the ledger", ledger.write, tick=tick, interval=_LEDGER_TICK_SECONDS)]
+
+    def _connect_spans(self, settings: Settings) -> list[Channel]:
+        tracing = self.tracing
+        return [Channel("spans", tracing.write, wants=tracing.wants, on_flush=tracing.flush)]
+
+    def _connect_metrics(self, settings: Settings) -> list[Channel]:
+        @cache
+        def sink() -> Any:  # made on the channel's thread, which spares the agent the import
+            from agenttrace.outputs.metrics import metrics_sink, serve
+
+            made = metrics_sink(
+                settings.registry, lambda: self._flush_one("metrics", _SCRAPE_SECONDS)
+            )
+            if settings.metrics_port:
+                serve(settings.metrics_port, settings.metrics_host, settings.registry)
+            return made
+
+        def count_drops() -> None:
+            metrics = sink()
+            for channel in self._all():
+                if dropped := channel.dropped:
+                    channel.dropped -= dropped
+                    metrics.dropped(channel.name.removeprefix("the "), dropped)
+
+        channel = Channel("metrics", lambda records: sink()(records), tick=count_drops)
+        channel.flush()
+        return [channel]
+
+    def _connect_alerts(self, settings: Settings) -> list[Channel]:
+        from agenttrace.outputs.alerts import alert_sinks, log_findings
+
+        sinks = alert_sinks(settings.on_alert, settings.webhook, settings.evidence_dir)
+        return [
+            Channel("the log", log_findings, wants=_is_finding),
+            *(Channel("alerts", sink, wants=_is_finding) for sink in sinks),
+        ]
+
+    def _connect_verbose(self, settings: Settings) -> list[Channel]:
+        if not settings.verbose:
+            return []
+        from agenttrace.outputs.verbose import narrate
+
+        sink: Sink = narrate
+        return [Channel("the terminal", sink)]
+
+
+def _is_finding(record: Record) -> bool:
+    return type(record) is FindingRecord

@@ -1,0 +1,232 @@
+"""This process's one meter and its outputs, from first use through forks to exit."""
+
+import atexit
+import os
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from agenttrace.core.budget import Budget
+from agenttrace.core.guard import Guard
+from agenttrace.core.meter import Meter
+from agenttrace.core.money import usd
+from agenttrace.core.records import Outcome, Record
+from agenttrace.core.run import Run
+from agenttrace.core.stops import RunStopped
+from agenttrace.runtime.delivery import Delivery, check_ledger
+from agenttrace.runtime.settings import Settings
+
+if TYPE_CHECKING:
+    from agenttrace.runtime.call import Call
+
+FLUSH_SECONDS = 5.0
+_REVIEW_SECONDS = 0.2
+
+open_run: ContextVar[Run | None] = ContextVar("agenttrace_run", default=None)
+
+_housekeeping = Guard("keeping house")
+_settings: Settings | None = None
+_runtime: "Runtime | None" = None
+_forked_from: Run | None = None
+_starting = threading.RLock()
+
+
+class Runtime:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.calls: dict[Call, None] = {}  # those that are not over
+        self.chores: deque[Callable[[], object]] = deque()  # left by finalizers
+        self.delivery = Delivery(settings, self.catch_up, self._live_runs)
+        self.meter = Meter(settings.policy(), self._deliver, self.delivery.tracing.open_run)
+        self._root: Run | None = None
+        self._closed = False
+        self._done = threading.Event()
+        # A pool's daemon workers are killed without warning once their results are in.
+        pools = sys.modules.get("multiprocessing")
+        self._is_daemon = bool(pools and pools.current_process().daemon)
+        threading.Thread(target=self._keep_house, name="agenttrace review", daemon=True).start()
+
+    @property
+    def flushes_each_run(self) -> bool:
+        return self.settings.flush_each_run or self._is_daemon or self._closed
+
+    def current_run(self) -> Run | None:
+        run = open_run.get()
+        if run and run.closed_at is None:
+            return run
+        if not self._root and (_forked_from or self.settings.command.run):
+            with _starting:
+                self._root = self._root or self._start_root()
+        return self._root if self._root and self._root.closed_at is None else None
+
+    def reconfigure(self, settings: Settings) -> None:
+        self.catch_up()
+        self.settings, self.meter.policy = settings, settings.policy()
+        self.delivery.reconfigure(settings)
+
+    def catch_up(self) -> None:
+        self.do_chores()
+        self.meter.catch_up()
+
+    def do_chores(self) -> None:
+        while self.chores:
+            try:
+                chore = self.chores.popleft()
+            except IndexError:  # Another thread took the last one.
+                return
+            with _housekeeping:
+                chore()
+
+    def flush(self, timeout: float = FLUSH_SECONDS) -> bool:
+        self.do_chores()
+        self.meter.expire(time.time(), outputs_after=0)
+        self.meter.catch_up()
+        return self.delivery.flush(timeout)
+
+    def close(self, error: BaseException | None = None) -> None:
+        """End every call and run, and write them out. `error` is what ends the process."""
+        with _housekeeping:
+            for call in list(self.calls):
+                call.close()
+            self.meter.expire(now := time.time(), outputs_after=0)
+            verdict = outcome_of(error)
+            for run in reversed(list(self.meter.live.values())):
+                if run.info.implicit or run is self._root:
+                    self.meter.end_run(run, now if verdict else run.active_at, verdict)
+                else:
+                    self.meter.end_run(run, now, verdict or "interrupted")
+            self.catch_up()
+        self._closed = True
+        self.delivery.flush(FLUSH_SECONDS, final=True)
+
+    def dispose(self) -> None:
+        self._done.set()
+        self.delivery.dispose()
+
+    def _start_root(self) -> Run:
+        """This process's part of a run that lives in another."""
+        now = time.time()
+        if not (parent := _forked_from):
+            ancestors = (self.settings.command.run,)
+            return self.meter.start_run(self.meter.policy.name, now, ancestors=ancestors)
+        return self.meter.start_run(
+            parent.name,
+            now,
+            budget=_left_of(parent, now),
+            tags=parent.tags,
+            rules=parent.rules,
+            ancestors=(*parent.info.ancestors, parent.id),
+        )
+
+    def _live_runs(self) -> list[Run]:
+        return list(self.meter.live.copy().values())
+
+    def _deliver(self, records: Sequence[Record]) -> None:
+        self.delivery.put(records)
+
+    def _keep_house(self) -> None:
+        while not self._done.wait(_REVIEW_SECONDS):
+            with _housekeeping:
+                self.meter.expire(time.time())
+                self.catch_up()
+
+
+def outcome_of(error: BaseException | None) -> Outcome | None:
+    """What an exception makes of the run that it ends."""
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return None
+    if isinstance(error, RunStopped):
+        return error.outcome
+    return "error" if isinstance(error, Exception | SystemExit) else "interrupted"
+
+
+def settings() -> Settings:
+    global _settings
+    _settings = _settings or Settings.from_environment()
+    return _settings
+
+
+def configure(options: Mapping[str, Any]) -> None:
+    global _settings
+    with _starting:
+        updated = settings().updated(options)
+        if not updated.disabled:
+            check_ledger(updated, announce="shared_budgets" in options)
+        _settings = updated
+        if _runtime:
+            _runtime.reconfigure(updated)
+        else:
+            start_if_serving()
+
+
+def start_if_serving() -> None:
+    """Metrics should be there to scrape before the first call."""
+    if not settings().disabled and (settings().metrics_port or settings().registry):
+        runtime().delivery.flush(FLUSH_SECONDS)
+
+
+def runtime() -> Runtime:
+    """Starts on first use."""
+    global _runtime
+    if _runtime is None:
+        with _starting:
+            if _runtime is None:
+                _runtime = Runtime(settings())
+                atexit.unregister(_at_exit)
+                atexit.register(_at_exit)  # last in, so it runs before the host's exporters stop
+                pools = sys.modules.get("multiprocessing")
+                if pools and pools.parent_process():  # Its children skip `atexit`.
+                    from multiprocessing.util import Finalize
+
+                    Finalize(None, _at_exit, exitpriority=0)
+    return _runtime
+
+
+def started() -> Runtime | None:
+    return _runtime
+
+
+def reset() -> None:
+    """Write everything out and forget all state, settings too."""
+    global _runtime, _settings
+    if _runtime:
+        _runtime.close()
+        _runtime.dispose()
+    _runtime = _settings = None
+
+
+def _left_of(run: Run, now: float) -> Budget | None:
+    budget = None
+    for owner in run.lineage():
+        if owner.allowance:
+            used = owner.allowance.used(now)
+            left: dict[str, Any] = {
+                k: max(0, allowed - spent) for k, (spent, allowed) in used.items()
+            }
+            left["usd"] = usd(left["usd"]) if "usd" in left else None
+            left["context_tokens"] = owner.allowance.budget.context_tokens
+            budget = Budget(**left).within(budget or Budget())
+    return budget
+
+
+def _at_exit() -> None:
+    if _runtime:
+        _runtime.close(None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
+
+
+def _after_fork() -> None:
+    """The parent keeps its records, and its threads and locks are of no use here."""
+    global _runtime, _forked_from, _starting
+    run = open_run.get() or (_runtime._root if _runtime else None)
+    if run and run.closed_at is None:
+        _forked_from = run
+    open_run.set(None)
+    _runtime, _starting = None, threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

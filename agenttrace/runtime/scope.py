@@ -1,0 +1,200 @@
+"""`agenttrace.run`, and how the current run follows work into threads."""
+
+import enum
+import inspect
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial, wraps
+from typing import Any, Literal, TypeVar
+
+from agenttrace.core.budget import Budget
+from agenttrace.core.guard import Guard
+from agenttrace.core.meter import Meter
+from agenttrace.core.policy import OnRunaway, Policy, Rules
+from agenttrace.core.run import Run
+from agenttrace.runtime import process, settings
+from agenttrace.runtime.decorate import Activity, decorate
+from agenttrace.runtime.process import open_run
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_running = Guard("opening or closing a run")
+
+
+class _Current(enum.Enum):
+    RUN = enum.auto()
+
+
+class RunScope:
+    """What `agenttrace.run` gives: a context manager, sync or async, and a decorator."""
+
+    def __init__(self, start: Callable[[], "OpenRun"]) -> None:
+        self._start = start
+        self._entered: list[tuple[OpenRun, Any]] = []
+
+    def __enter__(self) -> Run:
+        opened = self._start()
+        self._entered.append((opened, opened.resume()))
+        return opened.run
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        # One scope may be open in several threads or tasks at once.
+        entry = next((e for e in self._entered if e[0].run is open_run.get()), self._entered[-1])
+        self._entered.remove(entry)
+        entry[0].suspend(entry[1])
+        entry[0].finish(error)
+
+    async def __aenter__(self) -> Run:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self.__exit__(kind, error, trace)
+
+    def __call__(self, function: F) -> F:
+        return decorate(function, lambda args, kwargs: self._start())
+
+
+class OpenRun(Activity):
+    def __init__(self, runtime: process.Runtime | None, meter: Meter, run: Run) -> None:
+        self.run = run
+        self._runtime = runtime
+        self._meter = meter
+
+    def resume(self) -> Any:
+        outer = open_run.get()
+        open_run.set(self.run)
+        return outer, self.run.span and self.run.span.activate()
+
+    def suspend(self, token: Any) -> None:
+        outer, activation = token
+        if open_run.get() is self.run:  # It is not, if a generator is closed from elsewhere.
+            open_run.set(outer)
+            if activation:
+                self.run.span.deactivate(activation)
+
+    def finish(self, error: BaseException | None) -> None:
+        runtime = self._runtime
+        if runtime and runtime is not process.started():  # A forked child leaves it to the parent.
+            return
+        # A consumer that has had enough of a generator has not interrupted its work.
+        verdict = None if isinstance(error, GeneratorExit) else process.outcome_of(error)
+        with _running:
+            if runtime:
+                runtime.do_chores()
+            self._meter.end_run(
+                self.run, time.time(), verdict, type(error).__name__ if verdict else ""
+            )
+            if runtime and runtime.flushes_each_run and not self.run.parent:
+                runtime.flush()
+
+
+def run(
+    name: str | None = None,
+    *,
+    budget: Budget | None = None,
+    tags: Mapping[str, object] | None = None,
+    on_runaway: OnRunaway | None = None,
+    parent: Run | Literal[_Current.RUN] | None = _Current.RUN,
+    final_tools: Iterable[str] | None = None,
+    polling_tools: Iterable[str] | None = None,
+    required_tools: Iterable[str] | None = None,
+) -> RunScope:
+    """Name, tag and budget the model calls inside, in tasks and threads too.
+
+    A run inside another is its child, unless `parent=None`.
+    """
+    if inspect.isroutine(name):
+        raise TypeError('give the decorator a name, as in @agenttrace.run("refund")')
+    budget = settings.read("budget", budget)
+    labels = settings.read("tags", tags) if tags else None
+    given = {
+        "on_runaway": on_runaway,
+        "final_tools": final_tools,
+        "polling_tools": polling_tools,
+        "required_tools": required_tools,
+    }
+    own = {key: settings.read(key, value) for key, value in given.items() if value is not None}
+    title = settings.read("name", name) if name else ""
+
+    def start() -> OpenRun:
+        if not process.settings().disabled:
+            with _running:
+                runtime = process.runtime()
+                carry_into_threads()
+                above = runtime.current_run() if parent is _Current.RUN else parent
+                policy = runtime.meter.policy
+                rules = _rules(policy.rules, above, own)
+                started = runtime.meter.start_run(
+                    title or policy.name,
+                    time.time(),
+                    parent=above,
+                    budget=budget,
+                    tags=labels,
+                    rules=rules,
+                )
+                return OpenRun(runtime, runtime.meter, started)
+        idle = Meter(Policy(), lambda records: None)
+        return OpenRun(None, idle, idle.start_run(title, time.time(), tags=labels))
+
+    return RunScope(start)
+
+
+def _rules(defaults: Rules, parent: Run | None, own: dict[str, Any]) -> Rules:
+    """A child is judged as its parent is, but has no duty to call its parent's tools."""
+    if parent:
+        defaults = parent.rules._replace(required_tools=defaults.required_tools)
+    return defaults._replace(**own) if own else defaults
+
+
+_originals: dict[tuple[type, str], Any] = {}
+
+
+def carry_into_threads() -> None:
+    """Make threads and pool jobs inherit the current run, without which budgets would leak."""
+    if _originals:
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    start = threading.Thread.start
+    submit: Callable[..., Any] = ThreadPoolExecutor.submit
+    if _originals.setdefault((threading.Thread, "start"), start) is not start:
+        return
+    _originals[ThreadPoolExecutor, "submit"] = submit
+
+    @wraps(start)
+    def start_in_run(thread: threading.Thread) -> None:
+        if current := open_run.get():
+            with suppress(AttributeError):
+                thread.run = partial(_run_thread, thread, current, thread.run)  # type: ignore[method-assign]
+        start(thread)
+
+    @wraps(submit)
+    def submit_in_run(pool: Any, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if not (current := open_run.get()):
+            return submit(pool, job, *args, **kwargs)
+        # The job is in the run. A worker that it makes the pool start is not.
+        return _within(None, submit, pool, _within, current, job, *args, **kwargs)
+
+    threading.Thread.start = start_in_run  # type: ignore[method-assign, assignment]
+    ThreadPoolExecutor.submit = submit_in_run  # type: ignore[method-assign]
+
+
+def leave_threads_alone() -> None:
+    while _originals:
+        (owner, name), original = _originals.popitem()
+        setattr(owner, name, original)
+
+
+def _run_thread(thread: threading.Thread, run: Run, target: Callable[[], object]) -> None:
+    vars(thread).pop("run", None)
+    _within(run, target)
+
+
+def _within(run: Run | None, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    token = open_run.set(run)
+    try:
+        return job(*args, **kwargs)
+    finally:
+        open_run.reset(token)
