@@ -97,7 +97,10 @@ class Database:
             yield
             self.rows("COMMIT")
         except BaseException as error:
-            self.close()  # which rolls back
+            if not self.postgres:  # closing is not enough while a traceback holds a cursor
+                with suppress(Exception):
+                    self.rows("ROLLBACK")
+            self.close()
             if _is_outage(error):
                 raise self.error(str(error)) from None
             raise
