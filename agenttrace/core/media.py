@@ -11,7 +11,6 @@ _MAX_REMEMBERED = 256
 _JPEG_FRAMES = (0xC0, 0xC1, 0xC2)
 
 _PAGE = re.compile(rb"/Type\s*/Page(?![A-Za-z])")
-_OBJECT_STREAM = re.compile(rb"/ObjStm\b.{0,1000}?stream\r?\n", re.DOTALL)
 
 _pages: dict[tuple[int, int], int | None] = {}  # by length and hash, so as not to keep the file
 
@@ -68,10 +67,11 @@ def _count_pages(pdf: bytes) -> int | None:
     if b"%PDF" not in pdf[:1024]:
         return None
     pages, room, position = len(_PAGE.findall(pdf)), _MAX_PDF_BYTES, 0
-    while stream := _OBJECT_STREAM.search(pdf, position):
-        position = pdf.index(b"endstream", stream.end())
+    while (found := pdf.find(b"/ObjStm", position)) >= 0:
+        start = pdf.index(b"\n", pdf.index(b"stream", found)) + 1
+        position = pdf.index(b"endstream", start)
         inflater = zlib.decompressobj()
-        objects = inflater.decompress(pdf[stream.end() : position], room + 1)
+        objects = inflater.decompress(pdf[start:position], room + 1)
         room -= len(objects)
         if room < 0 or not inflater.eof:
             return None

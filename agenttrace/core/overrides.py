@@ -85,9 +85,11 @@ def _parse(pattern: Any, entry: Any) -> Override:
         for key in _RATE_KEYS
         if key in entry
     }
-    window = entry.get("context_window")
-    if window is not None and (type(window) is not int or window < 1):
-        raise ValueError(f"context_window in {where} must be a number of tokens, not {window!r}")
+    window = None
+    if "context_window" in entry:
+        text = str(entry["context_window"]).removesuffix(".0")
+        if not text.isdecimal() or not (window := int(text)):
+            raise ValueError(f"context_window in {where} must be a number of tokens, not {text!r}")
     if (rates or window is None) and not rates.keys() >= {"input", "output"}:
         raise ValueError(f"{where} needs both input and output, in dollars per million tokens")
     return Override(pattern.strip().lower(), rates, window)

@@ -80,9 +80,11 @@ class _Messages:
 
         server_tools, searches, passes = bool(get("mcp_servers")), 0, 0
         for tool in as_list(tools):
-            if not isinstance(tool, dict) or "type" not in tool:
+            if not isinstance(tool, dict):
                 continue
-            kind = as_text(tool["type"])
+            if "allowed_callers" in tool and _called_from_code(tool):
+                server_tools = True
+            kind = as_text(tool["type"]) if "type" in tool else ""
             if kind and not kind.startswith(_CLIENT_TOOLS):
                 server_tools = True
                 if kind.startswith("web_search"):
@@ -124,6 +126,8 @@ class _Messages:
         hidden = _BASE_TOKENS + (_TOOL_USE_TOKENS if raw_tools else 0)
         if schema:
             hidden += _TOOL_USE_TOKENS + bound_text(encode(schema))
+        if any(map(_called_from_code, dicts(raw_tools))):
+            hidden += _BUILT_IN_TOOL_TOKENS
         tools = []
         for tool in dicts(raw_tools):
             seconds = max(seconds, cache_seconds(tool))
@@ -146,8 +150,12 @@ class _Messages:
     def reply(self, body: Json, request: Request) -> Reply:
         body = as_dict(body)
         content = body.get("content")
+        blocks = dicts(content)
         parts, _ = read_content(content)
-        billed = charges(body, dicts(content), request)
+        if isinstance(content, list) and len(parts) != len(content):
+            # The API refuses an empty text block that is sent back to it.
+            content = [b for b in blocks if b.get("type") != "text" or b.get("text")]
+        billed = charges(body, blocks, request)
         usage = as_dict(body.get("usage"))
         reason, error = as_text(body.get("stop_reason")), error_type(body)
         unfinished = UNFINISHED in body
@@ -225,6 +233,11 @@ MESSAGES: Dialect = _Messages()
 def count_body(body: Json) -> Json:
     """The request for the count_tokens endpoint. It cannot see a history that the server holds."""
     return {key: body[key] for key in _COUNTED if body.get(key) is not None}
+
+
+def _called_from_code(tool: Json) -> bool:
+    """Such a tool brings the server's code execution with it, listed or not."""
+    return any(caller != "direct" for caller in as_list(tool.get("allowed_callers")))
 
 
 def _thinking_budget(holder: Json) -> int | None:

@@ -1,7 +1,6 @@
 """OpenAI's Chat Completions API, also as served by Azure and compatible servers."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from agenttrace.core.wire import (
     Terms,
 )
 from agenttrace.providers import openai_common as common
+from agenttrace.providers.openai_chat_stream import ChatStream
 from agenttrace.providers.reading import (
     UNFINISHED,
     as_count,
@@ -27,10 +27,8 @@ from agenttrace.providers.reading import (
     error_type,
     tool_result,
 )
-from agenttrace.providers.sse import DONE, EventReader
 
 _ENDINGS: dict[str, Ending] = {"length": "length", "content_filter": "refused"}
-_TEXT_FIELDS = ("content", "refusal", "reasoning_content", "reasoning")
 _OPEN_WEIGHTS = re.compile(r"(?i)^(?!ft:).*[:/]|llama|qwen|mistral|gemma|deepseek|phi|gguf|-oss")
 _USAGE = ("prompt_tokens", "completion_tokens")
 
@@ -103,7 +101,7 @@ class _Chat:
         )
 
     def stream(self) -> StreamReader:
-        return _ChatStream()
+        return ChatStream()
 
     def limit_output(self, body: Json, tokens: int) -> Json:
         keys = [key for key in ("max_completion_tokens", "max_tokens") if body.get(key) is not None]
@@ -151,107 +149,3 @@ def _assistant_parts(raw: Json, parts: tuple[Part, ...]) -> tuple[Part, ...]:
     if old := as_dict(raw.get("function_call")):  # answered by name, as it has no id
         calls.append(common.tool_use(old.get("name"), old.get("name"), old.get("arguments")))
     return (*parts, *calls)
-
-
-class _Call:
-    """A tool call that arrives in fragments."""
-
-    def __init__(self) -> None:
-        self.id = self.name = ""
-        self.kind = "function"
-        self.pieces: list[str] = []
-
-    def extend(self, fragment: Json) -> None:
-        if fragment.get("custom"):
-            self.kind = "custom"
-        called = as_dict(fragment.get(self.kind))
-        self.id = self.id or as_text(fragment.get("id"))
-        self.name = self.name or as_text(called.get("name"))
-        self.pieces.append(as_text(called.get("arguments") or called.get("input")))
-
-    def called(self) -> Json:
-        field = "input" if self.kind == "custom" else "arguments"
-        return {"name": self.name, field: "".join(self.pieces)}
-
-
-class _Choice:
-    def __init__(self) -> None:
-        self.texts: defaultdict[str, list[str]] = defaultdict(list)
-        self.calls: list[_Call] = []
-        self.open_calls: dict[Any, _Call] = {}
-        self.old_call = _Call()
-        self.reason: Any = None
-
-    def extend(self, field: str, value: Any) -> None:
-        if field == "function_call":
-            self.old_call.extend({"function": value})
-        for fragment in dicts(value) if field == "tool_calls" else ():
-            index, tool_id = as_count(fragment.get("index")), fragment.get("id")
-            call = self.open_calls.get(index)
-            # Some servers give every call the same index, or none.
-            if call is None or (tool_id and call.id and tool_id != call.id):
-                call = self.open_calls[index] = _Call()
-                self.calls.append(call)
-            call.extend(fragment)
-
-    def message(self) -> Json:
-        message: Json = {"role": "assistant", "content": None}
-        message.update({field: "".join(pieces) for field, pieces in self.texts.items()})
-        if self.calls:
-            calls = [{"id": c.id, "type": c.kind, c.kind: c.called()} for c in self.calls]
-            message["tool_calls"] = calls
-        if self.old_call.name:
-            message["function_call"] = self.old_call.called()
-        return message
-
-
-class _ChatStream(EventReader):
-    marker = b"[DONE]"
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._top: Json = {"object": "chat.completion"}
-        self._choices: defaultdict[int, _Choice] = defaultdict(_Choice)
-        self._counted = False
-
-    def take(self, events: list[Any]) -> None:
-        for event in events:
-            if not isinstance(event, dict):
-                self.done = self.done or event == DONE
-                continue
-            for raw in as_list(event.get("choices")):
-                if isinstance(raw, dict):
-                    self._extend(raw)
-            if event.get("usage") or event.get("error") or "model" not in self._top:
-                self._note(event)
-
-    def assemble(self) -> Json:
-        choices = [
-            {"index": index, "message": choice.message(), "finish_reason": choice.reason}
-            for index, choice in sorted(self._choices.items())
-        ]
-        body = {**self._top, "choices": choices}
-        if not (self._counted or (self.done and "error" not in body)):
-            body[UNFINISHED] = True
-        return body
-
-    def _extend(self, raw: Json) -> None:
-        index = raw.get("index")
-        choice = self._choices[index if type(index) is int else 0]
-        for field, value in as_dict(raw.get("delta")).items():
-            if field in _TEXT_FIELDS and type(value) is str:
-                choice.texts[field].append(value)
-            elif value:
-                choice.extend(field, value)
-        choice.reason = raw.get("finish_reason") or choice.reason
-
-    def _note(self, event: Json) -> None:
-        # Azure's first chunk has an empty id and model.
-        for key in ("id", "model", "created", "service_tier", "usage", "error"):
-            if event.get(key):
-                self._top[key] = event[key]
-        if event.get("error"):
-            self.done = True
-        elif event.get("usage"):
-            # Some servers send a running count on every chunk.
-            self._counted = all(choice.reason for choice in self._choices.values())

@@ -130,8 +130,7 @@ def charges(
 
 
 def lowered(body: Json, key: str, tokens: int) -> Json:
-    asked = as_count(body.get(key))
-    return {**body, key: tokens if asked is None else min(asked, tokens)}
+    return {**body, key: min(as_count(body.get(key)) or tokens, tokens)}
 
 
 def without_tools(body: Json) -> Json:

@@ -1,5 +1,6 @@
 """OpenAI's Responses API. Each item of the input or output is one message."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -35,6 +36,7 @@ _MIN_OUTPUT = 16
 _USAGE = ("input_tokens", "output_tokens")
 _PENDING = ("queued", "in_progress")
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_SOME_OUTPUT = re.compile(rb'"output": ?\[\{')
 _SERVER_TOOLS = ("web_search", "file_search", "code_interpreter", "image_generation", "mcp")
 # Built-in tools that the caller runs.
 _CLIENT_CALLS = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")
@@ -201,6 +203,12 @@ class _ResponseStream(EventReader):
         self._items: dict[Any, Json] = {}
         self._pieces: defaultdict[Any, list[Any]] = defaultdict(list)
         self._finished = False
+
+    def shorten(self, batch: bytes) -> bytes:
+        start = batch.rfind(b"\n\n", 0, -2) + 1
+        last = batch[start:]
+        whole = b'"response.completed"' in last and _SOME_OUTPUT.search(last)
+        return last if whole else batch
 
     def take(self, events: list[Any]) -> None:
         pieces = self._pieces
