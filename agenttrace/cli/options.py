@@ -1,0 +1,153 @@
+"""Options that several commands share."""
+
+import re
+import time
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from functools import wraps
+from typing import Any, TypeVar, get_args
+
+import click
+
+from agenttrace.core.records import FindingKind, Outcome
+from agenttrace.ledger import resolve
+from agenttrace.ledger.queries import Filter
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def locate(setting: str | None) -> str | None:
+    """The ledger's location, or None when it is off."""
+    try:
+        return resolve(setting)
+    except ValueError as error:
+        raise click.ClickException(str(error)) from None
+
+
+def _locate_existing(setting: str | None) -> str:
+    if (location := locate(setting)) is None:
+        raise click.ClickException("the ledger is off: set --ledger or AGENTTRACE_LEDGER to one")
+    return location
+
+
+def _ledger_option(read: Callable[[str | None], str | None]) -> Callable[[F], F]:
+    return click.option(
+        "--ledger",
+        envvar="AGENTTRACE_LEDGER",
+        metavar="PATH|URL",
+        callback=lambda ctx, param, value: read(value),
+        help="The ledger, instead of AGENTTRACE_LEDGER or the default.",
+    )
+
+
+def ledger(function: F) -> F:
+    """Passes `ledger`, a location for the queries. "off" is refused."""
+    return _ledger_option(_locate_existing)(function)
+
+
+def ledger_or_off(function: F) -> F:
+    """Passes `ledger`, which is None for "off"."""
+    return _ledger_option(locate)(function)
+
+
+def as_json(function: F) -> F:
+    return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(function)
+
+
+def tags(help: str) -> Callable[[F], F]:
+    """Passes `tags`, a dict."""
+    return click.option(
+        "--tag", "tags", multiple=True, metavar="NAME=VALUE", callback=_read_tags, help=help
+    )
+
+
+def _read_tags(ctx: click.Context, param: click.Parameter, pairs: Iterable[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for pair in pairs:
+        name, sign, value = pair.partition("=")
+        if not (name and sign):
+            raise click.BadParameter(f"expected NAME=VALUE, not {pair!r}")
+        if found.setdefault(name, value) != value:
+            raise click.BadParameter(f"{name!r} is given twice, and a run has one value for it")
+    return found
+
+
+def age(text: str) -> float:
+    """Seconds, from such as "90m" or "7d"."""
+    if not (match := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?)([smhdw])", text)):
+        raise ValueError(f"expected a number and s, m, h, d or w, such as 30d, not {text!r}")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+def instant(text: str) -> float:
+    """Seconds since the epoch, from an age or an ISO date. Without an offset it is UTC."""
+    try:
+        if text.endswith(tuple(_SECONDS)):
+            return max(0, time.time() - age(text))
+        at = datetime.fromisoformat(text)
+        return max(0, at.replace(tzinfo=at.tzinfo or UTC).timestamp())
+    except ValueError:
+        raise ValueError(
+            f"expected an age such as 7d or a date such as 2026-12-31, not {text!r}"
+        ) from None
+
+
+def month(text: str) -> tuple[float, float]:
+    """The start of a UTC month and of the one after it."""
+    if text in ("this", "last"):
+        now = datetime.now(UTC)
+        first = now.year * 12 + now.month - (2 if text == "last" else 1)
+    elif match := re.fullmatch(r"(2[0-9]{3})-(0[1-9]|1[0-2])", text):
+        first = int(match[1]) * 12 + int(match[2]) - 1
+    else:
+        raise ValueError(f'expected a month such as 2026-12, "this" or "last", not {text!r}')
+    start, end = (datetime(n // 12, n % 12 + 1, 1, tzinfo=UTC) for n in (first, first + 1))
+    return start.timestamp(), end.timestamp()
+
+
+_FILTERS: tuple[Callable[[Any], Any], ...] = (
+    click.option(
+        "--since",
+        type=instant,
+        metavar="WHEN",
+        help="From an age such as 7d, or a UTC date or time such as 2026-12-01.",
+    ),
+    click.option("--until", type=instant, metavar="WHEN", help="Up to, and not including, then."),
+    click.option("--month", type=month, metavar="YYYY-MM|this|last", help="One UTC month."),
+    click.option("--agent", metavar="NAME", help="Runs with this name."),
+    click.option("--model", metavar="NAME", help="Runs that called this model."),
+    tags("Runs with this tag. May be repeated."),
+    click.option(
+        "--outcome",
+        type=click.Choice(get_args(Outcome)),
+        metavar="OUTCOME",
+        help=f"One of {', '.join(get_args(Outcome))}.",
+    ),
+    click.option(
+        "--finding",
+        type=click.Choice(get_args(FindingKind)),
+        metavar="KIND",
+        help="Runs with a finding of this kind, such as runaway or cache_break.",
+    ),
+)
+
+
+def filters(function: Callable[..., None]) -> Callable[..., None]:
+    """Passes `filter`, a `Filter`."""
+
+    @wraps(function)
+    def gather(month: tuple[float, float] | None, **given: Any) -> None:
+        filter = Filter(**{name: given.pop(name) for name in Filter._fields if name in given})
+        if month:
+            if (filter.since, filter.until) != (None, None):
+                raise click.UsageError("give --month, or --since and --until, but not both")
+            filter = filter._replace(since=month[0], until=month[1])
+        if filter.since is not None and filter.until is not None and filter.since >= filter.until:
+            raise click.UsageError("--since must be earlier than --until")
+        function(filter=filter, **given)
+
+    for option in reversed(_FILTERS):
+        option(gather)
+    return gather

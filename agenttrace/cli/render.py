@@ -1,0 +1,144 @@
+"""Runs, for a terminal of `room` columns (None in a pipe). Print them with `terminal.echo`."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from agenttrace.cli import tree
+from agenttrace.cli.terminal import Column, Row, Styled, paint, phrases, prose, table
+from agenttrace.core.money import parse_usd, show_usd
+from agenttrace.core.report import RunDetail, RunSummary, Totals
+from agenttrace.outputs.wording import counted, dollars, duration, moment, percent
+
+_MAX_SHARES = 8
+_SOURCES = {
+    "system": "system prompt",
+    "tools": "tool definitions",
+    "user": "user messages",
+    "output": "model output",
+    "other": "other",
+}
+_RUN_COLUMNS = (
+    Column("RUN"),
+    Column("STARTED (UTC)", spare=3),
+    Column("NAME", least=14),
+    Column("OUTCOME"),
+    Column("STEPS", right=True, spare=1),
+    Column("TOOLS", right=True, spare=6),
+    Column("CONTEXT", right=True, spare=5),
+    Column("TIME", right=True, spare=4),
+    Column("COST", right=True),
+    Column("FINDINGS", least=12, spare=2),
+)
+
+
+def runs_table(runs: Sequence[RunSummary], room: int | None) -> str:
+    rows: list[Row] = [
+        (
+            Styled(id, "cyan"),
+            moment(run.info.started_at)[:-3],
+            run.info.name,
+            tree.outcome(run),
+            f"{run.totals.iterations:,}",
+            f"{run.totals.tool_calls:,}",
+            f"{run.peak_context:,}",
+            _elapsed(run),
+            dollars(run.totals.cost, run.totals.basis),
+            Styled(", ".join(dict.fromkeys(f.finding.kind for f in run.findings)), "yellow"),
+        )
+        for run, id in zip(runs, _short_ids(runs), strict=True)
+    ]
+    notes = legend(Totals.sum(run.totals for run in runs), room)
+    return "\n".join([table(_RUN_COLUMNS, rows, room), *notes])
+
+
+def run_tree(run: RunDetail, room: int | None) -> str:
+    """The heading, the steps, where the money went and the findings."""
+    steps = "\n".join([tree.draw(run, room), *legend(run.totals, room)]) if run.steps else ""
+    parts = heading(run, room), steps or "No model calls.", _shares(run, room), findings(run, room)
+    return "\n\n".join(filter(None, parts))
+
+
+def heading(run: RunSummary, room: int | None) -> str:
+    info, totals = run.info, run.totals
+    headline: Row = (
+        Styled(info.name, "bold"),
+        tree.outcome(run),
+        Styled(run.error, "red"),
+        Styled(dollars(totals.cost, totals.basis), "bold"),
+        counted(totals.iterations, "iteration"),
+        counted(totals.tool_calls, "tool call"),
+        _elapsed(run),
+    )
+    tokens = (
+        f"{totals.input_tokens:,} in",
+        f"{totals.cache_read_tokens:,} cache read",
+        f"{totals.cache_write_tokens:,} cache write",
+        f"{totals.output_tokens:,} out",
+    )
+    limits = [
+        show_usd(parse_usd(value)) if name == "usd" else f"{value:,.15g} {name.replace('_', ' ')}"
+        for name, value in info.limits.items()
+    ]
+    facts = {
+        "run": [info.id, f"started {moment(info.started_at)} UTC"],
+        "parent": list(info.ancestors[-1:]),
+        "source": [info.source],
+        "trace": [info.trace_id],
+        "tags": [f"{name}={value}" for name, value in info.tags.items()],
+        "budget": limits,
+        "tokens": list(tokens),
+    }
+    lines = [
+        phrases([Styled(f"{label:6}", "dim"), *values], room)
+        for label, values in facts.items()
+        if any(values)
+    ]
+    return "\n".join([phrases(headline, room), *lines])
+
+
+def findings(run: RunSummary, room: int | None) -> str:
+    """Empty when there are none."""
+    lines = []
+    for run_id, finding in run.findings:
+        title: Row = (
+            Styled(finding.kind, "yellow"),
+            f"iteration {finding.iteration}"
+            + ("" if run_id == run.info.id else f" of run {run_id[:8]}"),
+            f"{finding.occurrences:,} times" if finding.occurrences > 1 else "",
+            f"{show_usd(finding.wasted)} wasted" if finding.wasted else "",
+        )
+        lines += [phrases(title, room), prose(finding.message, room, indent=2)]
+    return "\n".join([paint("FINDINGS", "dim"), *lines]) if lines else ""
+
+
+def legend(totals: Totals, room: int | None) -> Iterable[str]:
+    """What the marks on amounts mean, if any are in use."""
+    if totals.estimated_calls:
+        yield prose("~ includes an estimate, such as for an abandoned stream.", room, style="dim")
+    if totals.unpriced_calls:
+        note = '+ or "unknown": some calls have no known price. `agenttrace doctor` names them.'
+        yield prose(note, room, style="dim")
+
+
+def _shares(run: RunDetail, room: int | None) -> str:
+    costs: dict[str, int] = defaultdict(int)
+    for _, share in run.shares:
+        costs[_SOURCES.get(share.source) or f"results of {share.name or 'tools'}"] += share.cost
+    ranked = sorted((item for item in costs.items() if item[1] > 0), key=lambda item: -item[1])
+    if all(label == "other" for label, _ in ranked):
+        return ""
+    total, rest = sum(cost for _, cost in ranked), ranked[_MAX_SHARES:]
+    if len(rest) > 1:
+        ranked[_MAX_SHARES:] = [(f"{len(rest)} more", sum(cost for _, cost in rest))]
+    columns = Column("SPENT ON", least=12), Column("COST", right=True), Column("SHARE", right=True)
+    return table(columns, [(name, show_usd(c), percent(c / total)) for name, c in ranked], room)
+
+
+def _elapsed(run: RunSummary) -> str:
+    return duration((time.time() if run.ended_at is None else run.ended_at) - run.info.started_at)
+
+
+def _short_ids(runs: Sequence[RunSummary]) -> list[str]:
+    starts = Counter(run.info.id[:8] for run in runs)
+    return [run.info.id[: 8 if starts[run.info.id[:8]] == 1 else None] for run in runs]

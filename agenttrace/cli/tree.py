@@ -1,0 +1,135 @@
+"""A run's iterations, tools and child runs as one table."""
+
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from agenttrace.cli.terminal import Column, Row, Styled, table
+from agenttrace.core.records import ToolRecord
+from agenttrace.core.report import RunDetail, RunSummary, Step, Totals
+from agenttrace.outputs.wording import counted, dollars, duration, percent
+
+_MAX_INDENT = 60
+_COLOURS = {"completed": "green", "running": "cyan", "unfinished": "yellow"}
+_USUAL_ENDINGS = {"", "end_turn", "tool_use", "stop", "tool_calls", "completed", "stop_sequence"}
+_COLUMNS = (
+    Column("STEP", least=24),
+    Column("TIME", right=True, spare=2),
+    Column("IN", right=True, spare=4),
+    Column("CACHED", right=True, spare=6),
+    Column("OUT", right=True, spare=3),
+    Column("CONTEXT", right=True),
+    Column("GROWTH", right=True, spare=5),
+    Column("WINDOW", right=True, spare=7),
+    Column("COST", right=True),
+    Column("NOTES", least=12, spare=1),
+)
+
+
+class _Node(NamedTuple):
+    label: Styled
+    cells: Row
+    below: list["_Node"]
+
+
+def outcome(run: RunSummary) -> Styled:
+    return Styled(run.outcome, _COLOURS.get(run.outcome, "red"))
+
+
+def draw(run: RunDetail, room: int | None) -> str:
+    return table(_COLUMNS, list(_rows(_grow(run))), room)
+
+
+def _grow(run: RunDetail) -> list[_Node]:
+    steps: dict[str, list[Step]] = defaultdict(list)
+    children: dict[str, list[RunSummary]] = defaultdict(list)
+    kinds: dict[tuple[str, int], list[str]] = defaultdict(list)
+    nodes = {each.info.id: _run_node(each) for each in (run, *run.children)}
+    for step in run.steps:
+        steps[step.call.run.id].append(step)
+    for child in run.children:
+        children[next(id for id in reversed(child.info.ancestors) if id in nodes)].append(child)
+    for run_id, finding in run.findings:
+        kinds[run_id, finding.iteration].append(finding.kind)
+
+    for id, node in nodes.items():
+        own = steps[id]
+        several = len({step.call.conversation for step in own}) > 1
+        timed = [(s.started_at, _step_node(s, kinds[id, s.call.iteration], several)) for s in own]
+        starts = [step.started_at for step in own]
+        for child in children[id]:
+            at, branch = child.info.started_at, nodes[child.info.id]
+            before = bisect(starts, at) - 1
+            if before >= 0 and own[before].tools and at < own[before].ended_at:  # a tool's doing
+                timed[before][1].below.append(branch)
+            else:
+                timed.append((at, branch))
+        node.below.extend(branch for _, branch in sorted(timed, key=lambda pair: pair[0]))
+
+    top = nodes[run.info.id].below
+    # Under `--one-run` each process has a run of its own, which says nothing if it is alone.
+    is_one_run = run.info.id == run.info.command
+    return top[0].below if is_one_run and len(top) == 1 and not steps[run.info.id] else top
+
+
+def _rows(top: list[_Node]) -> Iterator[Row]:
+    pending = [(node, "", "") for node in reversed(top)]
+    while pending:
+        node, branch, indent = pending.pop()
+        yield Styled(branch + node.label.text, node.label.style), *node.cells
+        indent = indent[-_MAX_INDENT:]
+        for number, below in enumerate(reversed(node.below)):
+            fork, trunk = ("├─ ", "│  ") if number else ("└─ ", "   ")
+            pending.append((below, indent + fork, indent + trunk))
+
+
+def _run_node(run: RunSummary) -> _Node:
+    took = "" if run.ended_at is None else duration(run.ended_at - run.info.started_at)
+    cost = Styled(dollars(run.totals.cost, run.totals.basis), "bold")
+    cells = took, *_tokens(run.totals), "", "", "", cost, outcome(run)
+    return _Node(Styled(f"{run.info.name} ({run.info.id[:8]})", "bold"), cells, [])
+
+
+def _step_node(step: Step, findings: Sequence[str], several: bool) -> _Node:
+    call, totals, share = step.call, step.totals, step.context_share
+    notes = [*findings]
+    if call.error:
+        notes.insert(0, call.error if call.error == "abandoned" else f"failed: {call.error}")
+    elif call.stop_reason not in _USUAL_ENDINGS:
+        notes.append(call.stop_reason)
+    if len(step.calls) > 1:
+        notes.append(counted(len(step.calls), "attempt"))
+    conversation = f" [{call.conversation}]" if several else ""
+    cells = (
+        duration(call.ended_at - step.started_at),
+        *_tokens(totals),
+        f"{call.context_tokens:,}" if call.context_tokens else "",
+        f"{call.context_growth:+,}" if call.context_tokens else "",
+        percent(share) if share else "",
+        dollars(totals.cost, totals.basis),
+        Styled(", ".join(notes), "red" if call.error else "yellow"),
+    )
+    label = Styled(f"{call.iteration}{conversation} {call.model or call.request_model}")
+    # A live run's tools have no record until they are answered.
+    tools = list(map(_tool_node, step.tools)) or [
+        _Node(Styled(name, "cyan"), [""] * (len(_COLUMNS) - 1), []) for name in call.tool_names
+    ]
+    return _Node(label, cells, tools)
+
+
+def _tool_node(tool: ToolRecord) -> _Node:
+    answered = tool.status != "unanswered"
+    took = "~" * tool.inferred + duration(tool.ended_at - tool.started_at) if answered else ""
+    size = f"~{tool.result_tokens:,}" if answered else ""
+    note = "" if tool.status == "ok" else tool.error or tool.status
+    cells = Styled(took, "dim"), "", "", "", "", Styled(size, "dim"), "", ""
+    return _Node(
+        Styled(tool.name, "cyan"), (*cells, Styled(note, "red" if answered else "dim")), []
+    )
+
+
+def _tokens(totals: Totals) -> Row:
+    fresh = totals.input_tokens + totals.cache_write_tokens
+    cached = f"{totals.cache_read_tokens:,}" if totals.cache_read_tokens else ""
+    return f"{fresh:,}", cached, f"{totals.output_tokens:,}"
