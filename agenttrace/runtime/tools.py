@@ -30,7 +30,9 @@ def tool(function: F | None = None, /, *, name: str | None = None) -> F | Callab
 
     def wrap(function: F) -> F:
         title = name or getattr(function, "__name__", "tool")
-        return decorate(function, lambda args, kwargs: _start(title, args, kwargs))
+        traced = decorate(function, lambda args, kwargs: _start(title, args, kwargs))
+        vars(traced)["_agenttrace_tool"] = True  # so that the Agent does not time it twice
+        return traced
 
     return wrap(function) if function else wrap
 
