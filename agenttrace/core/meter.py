@@ -114,9 +114,15 @@ class Meter:
         run: Run | None,
         now: float,
         conversation: Conversation | None = None,
+        appends: bool = False,
     ) -> Iteration:
-        """Link a request to its conversation, unless that is given. `close` must follow."""
+        """Link a request to its conversation, unless that is given. `close` must follow.
+
+        With `appends`, the body holds only the messages that follow the conversation's last reply.
+        """
         request = dialect.request(body, terms)
+        if appends:
+            request = request._replace(previous_id="last")
         with self.lock:
             conversation = conversation or self._links.claim(dialect, request, run)
             self._outputs.pop(conversation, None)
@@ -278,7 +284,7 @@ class Meter:
         attempt.basis = "incomplete" if bill.unpriced else "exact" if exact else "estimated"
         if reply:
             attempt.context_tokens = reply.context_tokens or attempt.iteration.estimate
-        for model in bill.unpriced:
+        for model in filter(None, bill.unpriced):  # A recording may name none.
             warn_once(("unpriced", model), _UNPRICED.format(model[:200]))
         money, size = bill.ceiling, sum([charge.usage.tokens for charge in charges])
         if exact:
