@@ -202,9 +202,8 @@ def _aws_frames() -> Callable[[bytes], bytes]:
         with suppress(Exception):  # The SDK reports a bad frame to its caller.
             frames.add_data(data)
             for frame in frames:
-                events.append(
-                    b"data: %s\n\n" % base64.b64decode(json.loads(frame.payload)["bytes"])
-                )
+                event = base64.b64decode(json.loads(frame.payload)["bytes"])
+                events.append(b"data: %s\n\n" % event.replace(b"\n", b""))
         return b"".join(events)
 
     return decode

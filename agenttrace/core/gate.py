@@ -358,7 +358,7 @@ class Gate:
                 "tokens": 2 * case.tokens.at(answer) + added,
                 "iterations": 1,
                 "seconds": 2 * (now - allowance.started_at) / allowance.iterations,
-                "context_tokens": history.estimate + growth - allowance.peak_context,
+                "context_tokens": history.estimate + 2 * growth - allowance.peak_context,
             }
             for limit, (used, allowed) in allowance.used(now).items():
                 if used + ahead[limit] > allowed:
