@@ -1,0 +1,36 @@
+"""A recorded run, in the terms that every reader gives and the replay takes."""
+
+from collections.abc import Iterable, Sequence
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from agenttrace.core.wire import Dialect, Json
+
+
+class Turn(NamedTuple):
+    """One model call. A turn without a reply hands over a conversation's last messages."""
+
+    conversation: int
+    body: Json  # the request, with only the messages that the model has not seen or written
+    reply: Json | None
+    started_at: float
+    ended_at: float
+    compacted: bool = False  # whether `body` replaces the history
+    call_id: str = ""  # where the same bill can turn up in other runs
+    request_id: str = ""
+
+
+class Recording(NamedTuple):
+    id: str
+    name: str
+    source: str
+    dialect: Dialect
+    started_at: float
+    ended_at: float  # equal to `started_at`, as is every turn's, if no times were recorded
+    turns: Iterable[Turn]  # read on demand, and once
+    children: Sequence["Recording"] = ()
+    blind_to: frozenset[str] = frozenset()  # kinds of finding that the format cannot show
+
+
+def stable_id(*values: Any) -> str:
+    return sha256(ascii(values).encode()).hexdigest()[:16]

@@ -1,0 +1,169 @@
+"""Claude Code and Claude Agent SDK sessions, gathered from their files and read call by call."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from typing import IO
+
+from agenttrace.adapters.recorded.recording import Recording, Turn, stable_id
+from agenttrace.adapters.recorded.source import Source
+from agenttrace.adapters.recorded.transcript_index import Call, Index, Line, Prompts
+from agenttrace.core.wire import Json
+from agenttrace.providers.anthropic import MESSAGES
+from agenttrace.providers.reading import as_count, as_dict, as_text, dicts
+
+# A transcript logs what happened, and not the requests, which the program mends before sending.
+_BLIND_TO = frozenset({"history_dropped", "unmatched_tool_result"})
+
+
+def sessions(indexes: list[Index]) -> Iterator[Recording]:
+    """One run for each session that made a call, with a child run for each subagent."""
+    by_session: dict[str, dict[str, list[Call]]] = defaultdict(lambda: defaultdict(list))
+    for call in _originals(indexes):
+        by_session[call.session][call.agent].append(call)
+    for session, agents in by_session.items():
+        own = agents.pop("", [])
+        first = own[0] if own else next(iter(agents.values()))[0]
+        source = first.lines[0].source
+        start, end = _span([call for calls in (own, *agents.values()) for call in calls])
+        start = start or source.modified_at
+        children = [
+            _recording(stable_id(session, agent), "subagent", calls, start)
+            for agent, calls in agents.items()
+        ]
+        name, turns = first.project or "claude-code", _turns(own, start)
+        yield Recording(
+            session, name, source.name, MESSAGES, start, end or start, turns, children, _BLIND_TO
+        )
+
+
+def _recording(id: str, name: str, calls: list[Call], otherwise: float) -> Recording:
+    start, end = _span(calls)
+    start, source = start or otherwise, calls[0].lines[0].source.name
+    return Recording(id, name, source, MESSAGES, start, end or start, _turns(calls, start))
+
+
+def _originals(indexes: list[Index]) -> Iterator[Call]:
+    """Each call once. A resumed or forked session begins with copies of an earlier one's."""
+    indexes = sorted(indexes, key=lambda index: (index.ended_at, index.source.name))
+    originals: dict[str, Call] = {}
+    for index in indexes:
+        for id, call in index.calls.items():
+            known = originals.setdefault(id, call)
+            if known is not call:
+                original, copy = sorted((known, call), key=_copy_likeness)
+                originals[id] = original
+                if copy.output_tokens > original.output_tokens or (
+                    copy.results.keys() - original.results.keys()
+                ):
+                    original.lines += [line._replace(at=0) for line in copy.lines]
+                    original.output_tokens = max(original.output_tokens, copy.output_tokens)
+                for tool_id, result in copy.results.items():
+                    original.results[tool_id] = original.results.get(tool_id) or result
+    for index in indexes:
+        for id, call in index.calls.items():
+            if originals[id] is not call:
+                continue
+            if before := call.after.call:
+                before = originals[before.id]
+                call.after = call.after._replace(call=before)
+                if (before.session, before.agent) == (call.session, call.agent):
+                    before.successor = before.successor or call
+            yield call
+
+
+def _copy_likeness(call: Call) -> tuple[bool, bool, float]:
+    return call.forked, bool(call.agent), call.lines[0].at or float("inf")
+
+
+def _span(calls: list[Call]) -> tuple[float, float]:
+    times = [
+        line.at
+        for call in calls
+        for line in (*_chain(call.after.prompts), *call.lines, *_results(call))
+        if line.at
+    ]
+    return min(times, default=0), max(times, default=0)
+
+
+def _chain(prompts: Prompts | None) -> list[Line]:
+    lines = []
+    while prompts:
+        line, prompts = prompts
+        lines.append(line)
+    return lines[::-1]
+
+
+def _results(call: Call) -> list[Line]:
+    """One line may answer several tool calls."""
+    return list({id(line): line for line in call.results.values() if line}.values())
+
+
+def _turns(calls: list[Call], start: float) -> Iterator[Turn]:
+    """A call that does not follow on from the end of a conversation, as after a rewind,
+    begins another."""
+    going_on: dict[Call, tuple[int, float]] = {}  # the conversation, and when it was last active
+    now = start
+    with _Files() as files:
+        for number, call in enumerate(calls):
+            before, prompts, compacted, _ = call.after
+            results = _results(before) if before and call in going_on else []
+            conversation, since = going_on.pop(call, (number, 0))
+            entries = [files.load(line) for line in call.lines]
+            reply = _reply(entries)
+            model = reply.get("model")
+
+            if compacted and results:  # The model never saw them, but the tools did answer.
+                since = _latest(results, since)
+                yield Turn(conversation, files.request(model, results), None, since, since)
+                results = []
+            asked = [*results, *_chain(prompts)]
+            started_at = _latest(asked, since) or call.lines[0].at or now
+            now = _latest(call.lines, started_at)
+            body, request_id = files.request(model, asked), as_text(entries[0].get("requestId"))
+            yield Turn(conversation, body, reply, started_at, now, compacted, call.id, request_id)
+
+            if call.successor:
+                going_on[call.successor] = conversation, now
+            elif (results := _results(call)) or call is not calls[-1]:
+                at = _latest(results, now)
+                yield Turn(conversation, files.request(model, results), None, at, at)
+
+
+def _latest(lines: Iterable[Line], at_least: float) -> float:
+    return max([at_least, *[line.at for line in lines]])
+
+
+def _reply(entries: list[Json]) -> Json:
+    """Every line repeats the usage, and early ones hold only part of the output's count."""
+    messages = [as_dict(entry.get("message")) for entry in entries]
+    blocks: dict[object, Json] = {}
+    for message in messages:
+        content = message.get("content")
+        for block in [{"type": "text", "text": content}] if as_text(content) else dicts(content):
+            key = as_text(block.get("id") or block.get("text") or block.get("thinking"))
+            blocks[as_text(block.get("type")), key or len(blocks)] = block
+    fullest = max(reversed(messages), key=_output_tokens)
+    return {**fullest, "content": list(blocks.values())}
+
+
+def _output_tokens(message: Json) -> int:
+    count = as_count(as_dict(message.get("usage")).get("output_tokens"))
+    return -1 if count is None else count
+
+
+class _Files(ExitStack):
+    def __init__(self) -> None:
+        super().__init__()
+        self._open: dict[Source, IO[bytes]] = {}
+
+    def load(self, line: Line) -> Json:
+        source, place, _ = line
+        if not isinstance(place, int):
+            return place
+        if source not in self._open:
+            self._open[source] = self.enter_context(source.path.open("rb"))
+        return as_dict(source.load(self._open[source], place))
+
+    def request(self, model: object, lines: list[Line]) -> Json:
+        return {"model": model, "messages": [self.load(line).get("message") for line in lines]}

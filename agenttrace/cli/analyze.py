@@ -1,0 +1,248 @@
+"""`agenttrace analyze`."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import fields
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import click
+
+from agenttrace.adapters.recorded import Reader, Recording, Unreadable, replay
+from agenttrace.adapters.recorded.hindsight import WouldStop, would_stop
+from agenttrace.cli import options, render, terminal
+from agenttrace.cli.terminal import Column, Styled
+from agenttrace.core.budget import Budget
+from agenttrace.core.policy import Policy
+from agenttrace.core.report import RunDetail, RunSummary, Totals, details
+from agenttrace.ledger import edits, printable
+from agenttrace.outputs.wording import counted, dollars
+from agenttrace.runtime import process
+
+_FLAGS = {
+    "usd": "--max-run-usd",
+    "iterations": "--max-iterations",
+    "seconds": "--max-seconds",
+    "context_tokens": "--max-context",
+}
+_TOOL_LISTS = {
+    "polling": "whose repeated calls are no runaway",
+    "required": "that a run must call before it answers",
+    "final": "whose call is a run's output",
+}
+
+
+class _Result(NamedTuple):
+    run: RunSummary
+    stops: list[WouldStop]
+
+
+def _judging(function: Callable[..., None]) -> Callable[..., None]:
+    """Passes each limit under its name in `Budget`, and each list of tools as in `Rules`."""
+    for kind, meaning in _TOOL_LISTS.items():
+        help = f"A tool {meaning}. May be repeated."
+        click.option(f"--{kind}-tool", f"{kind}_tools", multiple=True, metavar="NAME", help=help)(
+            function
+        )
+    for name, flag in reversed(_FLAGS.items()):
+        click.option(
+            flag,
+            name,
+            type=lambda text, name=name: getattr(Budget(**{name: text}), name),
+            metavar="USD" if name == "usd" else "N",
+            help="Show where this limit would have stopped each run.",
+        )(function)
+    return function
+
+
+@click.command("analyze")
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
+@click.option("--run", "wanted", metavar="ID", help="Show the run whose id starts so, in full.")
+@click.option("--model", metavar="NAME", help="The model to price message dumps at.")
+@_judging
+@options.as_json
+@click.option(
+    "--html",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Write one run's page, as one file that needs no network.",
+)
+@click.option("--save", is_flag=True, help="Store the runs in the ledger. Safe to repeat.")
+@options.ledger_or_off
+def command(
+    paths: Sequence[str],
+    wanted: str | None,
+    model: str | None,
+    as_json: bool,
+    html: Path | None,
+    save: bool,
+    ledger: str | None,
+    **given: Any,
+) -> None:
+    """Price and review recorded runs, and see what a limit would have stopped.
+
+    PATH is a Claude Code transcript, a JSON dump of Anthropic or OpenAI messages, a folder of
+    those, or - for stdin. The exit code is 1 if any could not be read.
+    """
+    if not paths and sys.stdin.isatty():
+        raise click.UsageError("give a file or folder, such as ~/.claude/projects")
+    if save and not ledger:
+        raise click.ClickException("the ledger is off: set --ledger or AGENTTRACE_LEDGER to one")
+    budget = Budget(**{name: given.pop(name) for name in _FLAGS})
+    policy = process.settings().updated({k: v for k, v in given.items() if v}).policy()
+
+    problems: list[Unreadable] = []
+    results: list[_Result] = []
+    with TemporaryDirectory(prefix="agenttrace-") as scratch, _progress() as stage:
+        reader = Reader(Path(scratch), problems.append, model)
+        for recording, advance in _recordings(reader, paths or ["-"], stage):
+            if recording.id.startswith(wanted or ""):
+                with reader.reporting(recording.source):
+                    run = _replay(recording, policy, advance, ledger if save else None)
+                    stops = would_stop(run, budget, policy.prices)
+                    # Steps take room, and are shown only for a run that turns out to be alone.
+                    results.append(_Result(_summary(run) if results else run, stops))
+    results.sort(key=lambda result: -result.run.info.started_at)
+
+    if as_json:
+        terminal.echo_json([_json(result, in_full=bool(wanted)) for result in results])
+    elif results and not html:
+        terminal.echo(_text(results, terminal.width()))
+    _notes(results, reader.skipped, ledger if save else None)
+    for problem in problems:
+        terminal.echo(terminal.paint(f"Error: {problem}", "red"), err=True)
+    if not (results or problems):
+        raise click.ClickException(
+            f"no run's id starts with {wanted!r}" if wanted else "no model calls were found"
+        )
+    if html and results:
+        _write_page(results, html)
+    if problems:
+        raise click.exceptions.Exit(1)
+
+
+_Advance = Callable[[], object]
+_Stage = Callable[[str, int], _Advance]  # begins a stage of so many steps
+
+
+@contextmanager
+def _progress() -> Iterator[_Stage]:
+    if terminal.width(err=True) is None:
+        yield lambda title, steps: lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, refresh_per_second=4) as bars:
+
+        def stage(title: str, steps: int) -> _Advance:
+            task = bars.add_task(title, total=steps)
+            return lambda: bars.advance(task)
+
+        yield stage
+
+
+def _recordings(
+    reader: Reader, paths: Sequence[str], stage: _Stage
+) -> Iterator[tuple[Recording, _Advance]]:
+    """Each with what to call after each of its model calls."""
+    files = reader.files(paths)
+    advance = stage("Reading files", len(files))
+    for name, named in files:
+        if dump := reader.read(name, named):
+            yield dump, lambda: None
+        advance()
+    if sessions := reader.sessions():
+        advance = stage("Replaying calls", reader.calls)
+        yield from ((session, advance) for session in sessions)
+
+
+def _replay(
+    recording: Recording, policy: Policy, advance: _Advance, ledger: str | None
+) -> RunDetail:
+    records = replay(recording, policy, advance)
+    if ledger:
+        edits.replace(ledger, records)
+    return details(records)[0]
+
+
+def _summary(run: RunSummary) -> RunSummary:
+    return RunSummary(**{field.name: getattr(run, field.name) for field in fields(RunSummary)})
+
+
+def _json(result: _Result, in_full: bool) -> dict[str, Any]:
+    run = result.run if in_full else _summary(result.run)
+    return {**run.to_json(), "would_stop": [stop.to_json() for stop in result.stops]}
+
+
+def _text(results: Sequence[_Result], room: int | None) -> str:
+    runs = [result.run for result in results]
+    if len(runs) == 1 and isinstance(runs[0], RunDetail):
+        parts = [render.run_tree(runs[0], room)]
+    else:
+        totals = Totals.sum(run.totals for run in runs)
+        total = (
+            f"{counted(len(runs), 'run')}, {counted(totals.iterations, 'iteration')}, "
+            f"{dollars(totals.cost, totals.basis)}. Add --run ID to see one in full."
+        )
+        parts = [render.runs_table(runs, room), terminal.prose(total, room)]
+    return "\n\n".join(filter(None, [*parts, _stops(results, room)]))
+
+
+def _stops(results: Sequence[_Result], room: int | None) -> str:
+    """Where each limit would have stopped each run, and then the limits that would not."""
+    rows: list[terminal.Row] = []
+    idle: dict[tuple[str, str], int] = {}
+    for run, stops in results:
+        for limit, call, saved, unknown in stops:
+            flag = _FLAGS.get(limit, "--on-runaway stop")
+            if call is None:
+                idle[flag, unknown] = idle.get((flag, unknown), 0) + 1
+                continue
+            where = "" if call.run.id == run.info.id else f" of run {call.run.id[:8]}"
+            rows.append(
+                (
+                    flag,
+                    Styled(run.info.id[:8] if results[1:] else "", "cyan"),
+                    f"iteration {call.iteration}{where}",
+                    f"{saved.iterations:,}",
+                    dollars(saved.cost, saved.basis),
+                )
+            )
+    columns = (
+        *map(Column, ("WITH", "RUN", "WOULD HAVE STOPPED AT")),
+        Column("STEPS SAVED", right=True, spare=1),
+        Column("COST SAVED", right=True),
+    )
+    lines = [terminal.table(columns, rows, room)] if rows else []
+    for (flag, unknown), count in idle.items():
+        runs = counted(count, "run") if results[1:] else "this run"
+        verdict = f"cannot be judged on {runs}: {unknown}" if unknown else f"lets {runs} finish"
+        lines.append(terminal.prose(f"{flag} {verdict}.", room))
+    return "\n".join(lines)
+
+
+def _write_page(results: Sequence[_Result], path: Path) -> None:
+    from agenttrace.viewer import render_run_page
+
+    if results[1:] or not isinstance(run := results[0].run, RunDetail):
+        raise click.ClickException(f"--html shows one run, and these are {len(results)}: add --run")
+    try:
+        path.write_text(render_run_page(run), encoding="utf-8")
+    except OSError as error:
+        raise click.ClickException(f"cannot write {str(path)!r}: {error.strerror}") from None
+    terminal.echo(terminal.paint(f"Wrote {path}"), err=True)
+
+
+def _notes(results: Sequence[_Result], skipped: int, saved_to: str | None) -> None:
+    notes = []
+    if skipped:
+        notes.append(f"Skipped {counted(skipped, 'JSON file')} with no messages or transcript.")
+    if any(result.run.totals.cost is None for result in results):
+        notes.append("To price a dump that names no model, add --model NAME.")
+    if saved_to and results:
+        notes.append(f"Saved {counted(len(results), 'run')} to {printable(saved_to)}.")
+    for note in notes:
+        terminal.echo(terminal.paint(note, "dim"), err=True)
