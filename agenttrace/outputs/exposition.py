@@ -8,6 +8,10 @@ from prometheus_client.samples import Exemplar
 
 from agenttrace.core.measures import MEASURES, Examples, Labels, Measure, Series
 
+# Prometheus ignores a birth that is not before the start of the scrape, and a series can be born
+# during one.
+_BIRTH_LEAD_SECONDS = 2
+
 
 def families(
     totals: Mapping[Series, int], created: Mapping[Series, float], examples: Examples
@@ -27,7 +31,8 @@ def families(
             if len(values) == len(measure.labels):  # a ledger may hold another version's
                 _add_samples(family, measure, values, totals, examples)
                 if measure.type != "gauge":
-                    family.add_sample(f"{base}_created", _named(measure, values), birth)
+                    at = birth - _BIRTH_LEAD_SECONDS
+                    family.add_sample(f"{base}_created", _named(measure, values), at)
         yield family
 
 

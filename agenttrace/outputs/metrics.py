@@ -27,10 +27,6 @@ from agenttrace.outputs.exposition import families
 if TYPE_CHECKING:
     from agenttrace.outputs.multiprocess import Slot
 
-# Prometheus ignores a birth that is not before the scrape, and a scrape can be what brings a
-# series' first record in.
-_BIRTH_LEAD_SECONDS = 2
-
 _refreshing = Guard("bringing metrics up to date")
 _sinks: "WeakKeyDictionary[CollectorRegistry, Metrics]" = WeakKeyDictionary()
 _servers: dict[tuple[str, int], "_Served"] = {}
@@ -99,7 +95,7 @@ class Metrics:
                 totals[series] += amount
             else:
                 totals[series] = amount
-                self._created[series] = time.time() - _BIRTH_LEAD_SECONDS
+                self._created[series] = time.time()
 
     def describe(self) -> Iterable[Metric]:
         """Spares a collection under the registry's lock, when this is registered."""

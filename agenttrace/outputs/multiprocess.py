@@ -47,12 +47,12 @@ class Slot:
         )
 
     def bounds(self) -> Bounds:
-        """Bounds that count the label values of this slot's earlier holders."""
-        files = [str(path) for path in self._folder.glob(f"*_{self._name}.db")]
+        """Bounds that count the label values that earlier workers used."""
+        files = [str(path) for path in self._folder.glob("counter_agenttrace*.db")]
         known: list[Series] = []
         for family in multiprocess.MultiProcessCollector.merge(files):  # type: ignore[no-untyped-call]
             for sample in family.samples:
-                if measure := MEASURES.get(sample.name.removesuffix("_count")):
+                if measure := MEASURES.get(sample.name):
                     labels = tuple(sample.labels.get(label, "") for label in measure.labels)
                     known.append((measure.name, labels, ""))
         return Bounds(known)
