@@ -12,14 +12,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from agenttrace.adapters import exchange
+from agenttrace.adapters import exchange, routing
 from agenttrace.adapters.hooks import Patches, is_metered
-from agenttrace.adapters.tap import Tap, current_call
+from agenttrace.adapters.tap import BatchTap, current_call
 from agenttrace.core.guard import Guard
-from agenttrace.core.wire import Json, Terms
+from agenttrace.core.wire import Dialect, Json, Terms
 from agenttrace.providers.anthropic import MESSAGES, count_body
-from agenttrace.runtime import process
-from agenttrace.runtime.batches import Results, Submission
+from agenttrace.runtime.batches import Submission
 from agenttrace.runtime.call import Call
 
 OLDEST = "1.14"
@@ -53,6 +52,8 @@ def _request(original: Any) -> Any:
     def request(client: Any, cast_to: Any, options: Any, **kwargs: Any) -> Any:
         if not is_metered(client):
             return original(client, cast_to, options, **kwargs)
+        with _hooking:
+            routing.avoid_proxy(client, options)
         if not _is_paid(options):
             return _watch_results(client, options, original(client, cast_to, options, **kwargs))
         options = client._copy_and_prepare(options)
@@ -69,6 +70,8 @@ def _arequest(original: Any) -> Any:
     async def request(client: Any, cast_to: Any, options: Any, **kwargs: Any) -> Any:
         if not is_metered(client):
             return await original(client, cast_to, options, **kwargs)
+        with _hooking:
+            routing.avoid_proxy(client, options)
         if not _is_paid(options):
             result = await original(client, cast_to, options, **kwargs)
             return _watch_results(client, options, result)
@@ -212,25 +215,9 @@ def _aws_frames() -> Callable[[bytes], bytes]:
 def _watch_results(client: Any, options: Any, result: Any) -> Any:
     if "/batches/" in options.url and options.url.partition("?")[0].endswith("/results"):
         with _hooking:
-            _ResultsTap(result.http_response, Results(MESSAGES, _terms(client)))
+            BatchTap(result.http_response, _terms(client), _batch_reply)
     return result
 
 
-class _ResultsTap(Tap):
-    def __init__(self, response: Any, results: Results) -> None:
-        super().__init__(response, process.runtime().chores.append)
-        self._results = results
-        self._line: list[bytes] = []
-
-    def chunk(self, data: bytes) -> None:
-        *ends, rest = data.split(b"\n")
-        for end in ends:
-            with suppress(ValueError, LookupError, TypeError):  # Failed items are free.
-                self._results.add(json.loads(b"".join([*self._line, end]))["result"]["message"])
-            self._line = []
-        self._line.append(rest)
-
-    def end(self, error: BaseException | None, whole: bool) -> None:
-        if whole:
-            self.chunk(b"\n")
-        self._results.close()
+def _batch_reply(line: Json) -> tuple[Dialect, Json]:
+    return MESSAGES, line["result"]["message"]

@@ -17,7 +17,7 @@ from agenttrace.runtime import process, scope
 Client = TypeVar("Client")
 
 # Each SDK's module has `OLDEST`, the first version that it supports, and `patch(Patches)`.
-SDKS = {"anthropic": "agenttrace.adapters.anthropic_sdk"}
+SDKS = {sdk: f"agenttrace.adapters.{sdk}_sdk" for sdk in ("anthropic", "openai")}
 
 _everywhere = False
 _wrapped: "WeakSet[Any]" = WeakSet()

@@ -4,12 +4,23 @@ Only the response's own attributes are set, and they hold it weakly, so a respon
 dropped is freed, and noticed, as promptly as it would be without us.
 """
 
+import json
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from agenttrace.core.wire import Dialect, Json, Terms
+from agenttrace.runtime import process
+from agenttrace.runtime.batches import Results
 from agenttrace.runtime.call import Call
+
+if TYPE_CHECKING:
+    from agenttrace.adapters.background import Poll
+    from agenttrace.adapters.stream_usage import UsageHider
+
+_FIRST_BYTES = 64
 
 # The call that the SDK is working on, for the hook that sees its attempts.
 current_call: ContextVar[Call | None] = ContextVar("agenttrace_call", default=None)
@@ -44,6 +55,15 @@ class Tap:
     def finish(self, error: BaseException | None = None, whole: bool = False) -> None:
         if self._open.detach():
             self.end(None if isinstance(error, GeneratorExit) else error, whole)
+
+    def replay(self) -> None:
+        """Take the body now, if the SDK has already read it."""
+        if (response := self._response()) and response.is_closed:
+            try:
+                self.chunk(response.content)
+            finally:
+                self.finish(whole=True)
+                del response.iter_bytes, response.aiter_bytes
 
     def _watch(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         try:
@@ -150,3 +170,69 @@ class SpliceTap(Tap):
                 yield data
 
         return super()._awatch(pull())
+
+
+class PollTap(Tap):
+    def __init__(self, response: Any, poll: "Poll") -> None:
+        super().__init__(response, process.runtime().chores.append)
+        self._poll = poll
+
+    def chunk(self, data: bytes) -> None:
+        self._poll.feed(data)
+
+    def end(self, error: BaseException | None, whole: bool) -> None:
+        self._poll.end_body()
+
+
+class BatchTap(Tap):
+    """Bills a batch's results, one to a line. A file that lacks `sign` at its start is not one."""
+
+    def __init__(
+        self,
+        response: Any,
+        terms: Terms,
+        reply_of: Callable[[Json], tuple[Dialect, Json]],
+        sign: bytes = b"",
+    ) -> None:
+        super().__init__(response, process.runtime().chores.append)
+        self._results = Results(terms)
+        self._reply_of = reply_of
+        self._sign = sign
+        self._start = b""
+        self._line: list[bytes] = []
+
+    def chunk(self, data: bytes) -> None:
+        self._start += data[: _FIRST_BYTES - len(self._start)]
+        if len(self._start) == _FIRST_BYTES and self._sign not in self._start:
+            return
+        *ends, rest = data.split(b"\n")
+        for end in ends:
+            with suppress(ValueError, LookupError, TypeError):  # Failed items are free.
+                self._results.add(*self._reply_of(json.loads(b"".join([*self._line, end]))))
+            self._line = []
+        self._line.append(rest)
+
+    def end(self, error: BaseException | None, whole: bool) -> None:
+        if whole:
+            self.chunk(b"\n")
+        self._results.close()
+
+
+def hide_usage(response: Any, hider: "UsageHider") -> None:
+    """Filter what the response's owner reads, after any tap has seen it."""
+    read, aread = response.iter_bytes, response.aiter_bytes
+
+    def filtered(chunks: Iterator[bytes]) -> Iterator[bytes]:
+        yield from filter(None, map(hider.feed, chunks))
+        if hider.rest:
+            yield bytes(hider.rest)
+
+    async def afiltered(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        async for data in chunks:
+            if data := hider.feed(data):
+                yield data
+        if hider.rest:
+            yield bytes(hider.rest)
+
+    response.iter_bytes = lambda *args, **kwargs: filtered(read(*args, **kwargs))
+    response.aiter_bytes = lambda *args, **kwargs: afiltered(aread(*args, **kwargs))

@@ -64,21 +64,20 @@ class Submission(Call):
 class Results:
     """One download of a batch's results, which may not be the first."""
 
-    def __init__(self, dialect: Dialect, terms: Terms) -> None:
+    def __init__(self, terms: Terms) -> None:
         self._runtime = process.runtime()
-        self._dialect = dialect
         self._terms = terms._replace(tier="batch")
         self._run = self._runtime.current_run()
         self._own_run: Run | None = None
 
-    def add(self, reply: Json) -> None:
+    def add(self, dialect: Dialect, reply: Json) -> None:
         with _metering:
             if (key := str(reply.get("id"))) in _billed:
                 return
             _billed[key] = None
             if len(_billed) > _MAX_REMEMBERED:
                 _billed.popitem(last=False)
-            meter, dialect, now = self._runtime.meter, self._dialect, time.time()
+            meter, now = self._runtime.meter, time.time()
             if not self._run or self._run.closed_at:
                 self._run = self._own_run = meter.start_run(meter.policy.name, now)
             body = {"model": reply.get("model")}

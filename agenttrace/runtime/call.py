@@ -39,7 +39,8 @@ _metering = Guard("metering a call")
 class Call:
     stop: RunStopped | None = None  # raised under a middleware, which may have swallowed it
     attempt: Attempt | None = None
-    _reader: "StreamReader | _WholeBody | None" = None
+    active_at = 0.0  # when a parked call was last heard of
+    _reader: "StreamReader | WholeBody | None" = None
     _closed = False
 
     def __init__(self, runtime: process.Runtime, iteration: Iteration) -> None:
@@ -120,7 +121,7 @@ class Call:
             if not 200 <= status < 300:
                 self._settle(None, str(status))
             else:
-                self._reader = self.iteration.dialect.stream() if stream else _WholeBody()
+                self._reader = self.iteration.dialect.stream() if stream else WholeBody()
 
     def read(self, content: bytes) -> None:
         """Take a whole body. Raises `RunStopped` if the budget cut the reply short."""
@@ -173,6 +174,10 @@ class Call:
             ended = iteration.run.closed_at or iteration.request.forces_tool == "named"
             if runtime.flushes_each_run and ended and iteration.run.info.implicit:
                 runtime.flush()
+
+    def give_up(self) -> None:
+        """End the call now, whatever it waits for."""
+        self.close()
 
     def _admission(self, body: Json) -> Generator[Effect | None, Any, None]:
         """Yields effects, then None. Gives back what it holds unless it gets that far."""
@@ -247,7 +252,7 @@ class Call:
             raise stop from None
 
 
-class _WholeBody:
+class WholeBody:
     def __init__(self) -> None:
         self._chunks: list[bytes] = []
 

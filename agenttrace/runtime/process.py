@@ -39,6 +39,7 @@ class Runtime:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.calls: dict[Call, None] = {}  # those that are not over
+        self.parked: dict[str, Call] = {}  # those that a later request ends, quietest first
         self.chores: deque[Callable[[], object]] = deque()  # left by finalizers
         self.delivery = Delivery(settings, self.catch_up, self._live_runs)
         self.meter = Meter(settings.policy(), self._deliver, self.delivery.tracing.open_run)
@@ -91,7 +92,7 @@ class Runtime:
         """End every call and run, and write them out. `error` is what ends the process."""
         with _housekeeping:
             for call in list(self.calls):
-                call.close()
+                call.give_up()
             self.meter.expire(now := time.time(), outputs_after=0)
             verdict = outcome_of(error)
             for run in reversed(list(self.meter.live.values())):
@@ -131,8 +132,15 @@ class Runtime:
     def _keep_house(self) -> None:
         while not self._done.wait(_REVIEW_SECONDS):
             with _housekeeping:
+                self._expire_parked(time.time())
                 self.meter.expire(time.time())
                 self.catch_up()
+
+    def _expire_parked(self, now: float) -> None:
+        for call in list(self.parked.values()):
+            if now - call.active_at < self.settings.idle_seconds:
+                return
+            call.give_up()
 
 
 def outcome_of(error: BaseException | None) -> Outcome | None:

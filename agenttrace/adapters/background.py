@@ -1,0 +1,114 @@
+"""Responses that the server finishes after their request has returned.
+
+Such a call stays open, with its reservation, until a later request shows how it ended, or until
+nobody has asked for it in the idle time.
+"""
+
+import time
+from typing import Any
+
+from agenttrace.core.guard import Guard
+from agenttrace.core.iteration import Attempt
+from agenttrace.core.stops import RunStopped
+from agenttrace.core.wire import Dialect, Json, StreamReader
+from agenttrace.providers.openai_responses import RESPONSES
+from agenttrace.runtime import process
+from agenttrace.runtime.call import Call, WholeBody
+
+_MAX_PARKED = 10_000
+_PENDING = ("queued", "in_progress")
+
+_following = Guard("following a background response")
+
+
+def kind_of_call(dialect: Dialect, body: Json) -> type[Call]:
+    return Background if dialect is RESPONSES and body.get("background") is True else Call
+
+
+def poll(path: str, stream: bool) -> "Poll | None":
+    """A reader for the reply to a request that fetches or cancels a response that we await."""
+    if not (runtime := process.started()) or not runtime.parked:
+        return None
+    key = path.partition("?")[0].removesuffix("/cancel").rpartition("/responses/")[2]
+    call = runtime.parked.get(key)
+    return Poll(call, stream) if isinstance(call, Background) else None
+
+
+class Background(Call):
+    _key = ""
+    _parked: Attempt | None = None
+
+    def close(self, error: BaseException | None = None) -> None:
+        if self._put_off(self.close, error):
+            return
+        self.end_body(error, abandoned=True)
+        if not self._parked:
+            super().close(error)
+
+    def give_up(self) -> None:
+        self.close()
+        self._finish(None, "abandoned")
+
+    def update(self, body: Any) -> None:
+        """Take a later state of the response. Raises like `read`."""
+        if not isinstance(body, dict) or self._put_off(self.update, body):
+            return
+        if body.get("status") in _PENDING:
+            self._park(self._key)
+        elif body.get("status"):
+            self._raise(self._finish(body))
+
+    def _settle(self, body: Any, error: str = "", billed: bool = False) -> RunStopped | None:
+        pending = isinstance(body, dict) and body.get("status") in _PENDING
+        if not (pending and self.attempt and isinstance(body.get("id"), str)):
+            return super()._settle(body, error, billed)
+        if not self._put_off(self._settle, body, error, billed):
+            self._parked, self.attempt, self._reader = self.attempt, None, None
+            self._park(body["id"])
+        return None
+
+    def _park(self, key: str) -> None:
+        parked = self.runtime.parked
+        with self.runtime.meter.lock:
+            if not self._parked:
+                return
+            self._key, self.active_at = key, time.time()
+            displaced = parked.pop(key, self)
+            parked[key] = self
+            if len(parked) > _MAX_PARKED:
+                displaced = next(iter(parked.values()))
+        if displaced is not self:
+            displaced.give_up()
+
+    def _finish(self, body: Json | None, error: str = "") -> RunStopped | None:
+        with self.runtime.meter.lock:
+            attempt, self._parked = self._parked, None
+            if not attempt:
+                return None
+            if self.runtime.parked.get(self._key) is self:
+                del self.runtime.parked[self._key]
+        self.attempt = attempt
+        stop = super()._settle(body, error, True)
+        super().close(stop)
+        return stop
+
+
+class Poll:
+    """Reads one later reply. Both methods raise like `Call.read`."""
+
+    def __init__(self, call: Background, stream: bool) -> None:
+        self._call = call
+        self._reader: StreamReader | WholeBody = RESPONSES.stream() if stream else WholeBody()
+
+    def feed(self, chunk: bytes) -> None:
+        done = False
+        with _following:
+            done = self._reader.feed(chunk)
+        if done:
+            self.end_body()
+
+    def end_body(self) -> None:
+        body = None
+        with _following:
+            body = self._reader.body()
+        self._call.update(body)

@@ -1,0 +1,236 @@
+"""All contact with the OpenAI SDK's internals.
+
+`request` opens the iteration and admits its first attempt. `_sleep_for_retry` settles a failed
+attempt and admits the next, and `_process_response` sees the one that succeeded. All three lie
+outside the part of the SDK that retries exceptions, and before a body is serialised or signed.
+"""
+
+import json
+import sys
+from contextvars import ContextVar
+from typing import Any
+
+from agenttrace.adapters import background, exchange, routing
+from agenttrace.adapters.hooks import Patches, is_metered
+from agenttrace.adapters.stream_usage import StreamUsage
+from agenttrace.adapters.tap import BatchTap, PollTap, hide_usage
+from agenttrace.core.guard import Guard
+from agenttrace.core.wire import Dialect, Json, Terms
+from agenttrace.providers.openai_chat import CHAT
+from agenttrace.providers.openai_responses import RESPONSES
+from agenttrace.runtime.call import Call
+
+OLDEST = "1.100"
+
+_PAID = {"/chat/completions": CHAT, "/responses": RESPONSES, "/responses/compact": RESPONSES}
+_BATCHED = {"chat.completion": CHAT, "response": RESPONSES}
+_HISTORIES = ("messages", "input")
+_SCALARS = (str, int, float, bool, type(None))
+_MAX_COPIES = 16
+
+_hooking = Guard("hooking the OpenAI SDK")
+_sending: "ContextVar[_Request | None]" = ContextVar("agenttrace_openai", default=None)
+_copies: list[Any] = []
+
+
+def patch(patches: Patches) -> None:
+    from openai._base_client import AsyncAPIClient, SyncAPIClient
+
+    patches.replace(
+        SyncAPIClient, request=_request, _sleep_for_retry=_retry, _process_response=_response
+    )
+    patches.replace(
+        AsyncAPIClient, request=_arequest, _sleep_for_retry=_aretry, _process_response=_response
+    )
+
+
+def _request(original: Any) -> Any:
+    def request(client: Any, cast_to: Any, options: Any, *args: Any, **kwargs: Any) -> Any:
+        if not (sent := _open(client, options, kwargs)):
+            return original(client, cast_to, options, *args, **kwargs)
+        with exchange.Requesting(sent.call) as requesting:
+            while True:
+                sent.edit(options, sent.call.admit(sent.body))
+                with sent:
+                    result = original(client, cast_to, options, *args, **kwargs)
+                    return requesting.returned(result, kwargs.get("stream", False))
+
+    return request
+
+
+def _arequest(original: Any) -> Any:
+    async def request(client: Any, cast_to: Any, options: Any, *args: Any, **kwargs: Any) -> Any:
+        if not (sent := _open(client, options, kwargs)):
+            return await original(client, cast_to, options, *args, **kwargs)
+        with exchange.Requesting(sent.call) as requesting:
+            while True:
+                sent.edit(options, await sent.call.aadmit(sent.body))
+                with sent:
+                    result = await original(client, cast_to, options, *args, **kwargs)
+                    return requesting.returned(result, kwargs.get("stream", False))
+
+    return request
+
+
+def _retry(original: Any) -> Any:
+    def sleep(client: Any, *, options: Any, **kwargs: Any) -> None:
+        if sent := _current(options):
+            sent.failed(sys.exception())
+        original(client, options=options, **kwargs)
+        if sent:
+            sent.edit(options, sent.call.admit(sent.body))
+
+    return sleep
+
+
+def _aretry(original: Any) -> Any:
+    async def sleep(client: Any, *, options: Any, **kwargs: Any) -> None:
+        if sent := _current(options):
+            sent.failed(sys.exception())
+        await original(client, options=options, **kwargs)
+        if sent:
+            sent.edit(options, await sent.call.aadmit(sent.body))
+
+    return sleep
+
+
+def _response(original: Any) -> Any:
+    """The async client awaits what this returns."""
+
+    def process(client: Any, *, options: Any, response: Any, stream: bool, **kwargs: Any) -> Any:
+        if sent := _current(options):
+            sent.received(response, stream)
+        elif is_metered(client):
+            _watch_later_usage(client, options.url, response, stream)
+        return original(client, options=options, response=response, stream=stream, **kwargs)
+
+    return process
+
+
+class _Request:
+    """One call. As a context, it swallows a failure after which the request should go again."""
+
+    def __init__(self, call: Call, options: Any, usage: StreamUsage) -> None:
+        self.call = call
+        self.body = call.iteration.body
+        self.json_data = options.json_data  # The SDK's copies of the options share it.
+        self._extra = options.extra_json
+        self._usage = usage
+        self._answered = False
+
+    def edit(self, options: Any, admitted: Json) -> None:
+        """Only what we changed is laid over the caller's own data."""
+        admitted, body = self._usage.ask(admitted), self.body
+        edits = admitted is not body and {k: v for k, v in admitted.items() if v is not body.get(k)}
+        options.extra_json = {**(self._extra or {}), **edits} if edits else self._extra
+
+    def received(self, response: Any, stream: bool) -> None:
+        self._answered = True
+        exchange.received(self.call, response, _request_id(response), stream)
+        if hider := self._usage.accepted():
+            hide_usage(response, hider)
+
+    def failed(self, error: Any) -> None:
+        if response := _error_response(error):
+            self.call.responded(response.status_code, _request_id(response))
+        else:
+            exchange.failed(self.call, error)
+
+    def __enter__(self) -> None:
+        self._token = _sending.set(self)
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        _sending.reset(self._token)
+        if error and not self._answered:
+            with _hooking:
+                self.failed(error)
+                if response := _error_response(error):
+                    return self._usage.refused(response.status_code, response.text)
+        return False
+
+
+def _open(client: Any, options: Any, kwargs: Json) -> _Request | None:
+    if not is_metered(client):
+        return None
+    body = None
+    with _hooking:
+        routing.avoid_proxy(client, options)
+        dialect = _PAID.get(options.url)
+        if dialect and options.method.lower() == "post" and isinstance(options.json_data, dict):
+            # The SDK's own methods pass one of these, and have copied the history by now.
+            body = _plain(options, bool(kwargs.get("stream_cls") or options.post_parser))
+            usage = StreamUsage(dialect, body, client.base_url)
+            terms = _terms(client)
+    if body is None or not dialect:
+        return None
+    call = background.kind_of_call(dialect, body).open(dialect, body, terms)
+    return _Request(call, options, usage) if call else None
+
+
+def _current(options: Any) -> _Request | None:
+    sent = _sending.get()
+    return sent if sent and sent.json_data is options.json_data else None
+
+
+def _plain(options: Any, history_is_copied: bool) -> Json:
+    """The body as JSON values that the caller has no hold on."""
+    body, extra = options.json_data, options.extra_json or ()
+    if extra:
+        from openai._base_client import _merge_mappings
+
+        body = _merge_mappings(body, options.extra_json)
+    plain = dict(body)
+    for key, value in body.items():
+        if type(value) in _SCALARS:
+            continue
+        if key not in _HISTORIES:
+            plain[key] = _reused_copy(value)
+        elif not history_is_copied or key in extra or type(value) is not list:
+            plain[key] = _copy(value)
+    return plain
+
+
+def _reused_copy(value: Any) -> Any:
+    """The SDK leaves the inside of a schema uncopied. Comparing is cheaper than copying again."""
+    global _copies
+    copies = _copies
+    try:
+        return copies[copies.index(value)]
+    except ValueError:
+        _copies = [copy := _copy(value), *copies[: _MAX_COPIES - 1]]
+        return copy
+
+
+def _copy(value: Any) -> Any:
+    def dump(item: Any) -> Any:
+        is_model = hasattr(item, "model_dump")
+        return item.model_dump(mode="json", exclude_unset=True) if is_model else str(item)
+
+    return json.loads(json.dumps(value, default=dump))
+
+
+def _terms(client: Any) -> Terms:
+    return routing.openai_terms(client.base_url.host, hasattr(client, "_azure_endpoint"))
+
+
+def _error_response(error: BaseException) -> Any:
+    response = getattr(error, "response", None)
+    return response if getattr(response, "status_code", 0) >= 300 else None
+
+
+def _request_id(response: Any) -> str:
+    return str(response.headers.get("x-request-id", ""))
+
+
+def _watch_later_usage(client: Any, url: str, response: Any, stream: bool) -> None:
+    """Background responses and batches report their usage to a later request."""
+    if poll := background.poll(url, stream):
+        PollTap(response, poll).replay()
+    elif url.startswith("/files/") and url.endswith("/content"):
+        with _hooking:
+            BatchTap(response, _terms(client), _batch_reply, b'"batch_req_').replay()
+
+
+def _batch_reply(line: Json) -> tuple[Dialect, Json]:
+    body = line["response"]["body"]
+    return _BATCHED[body["object"]], body

@@ -1,0 +1,68 @@
+"""A chat stream reports usage only if asked. We ask, and hide the answer from who did not."""
+
+import re
+
+from agenttrace.adapters.framing import cut_out, whole_events
+from agenttrace.core.wire import Dialect, Json
+from agenttrace.providers.openai_chat import CHAT
+from agenttrace.providers.reading import as_dict, decode
+
+_MAX_REMEMBERED = 1000
+_COMPLAINT = re.compile(
+    r"(?i)stream_?options|include_usage|"
+    r"(unknown|unrecogni[sz]ed|unexpected|unsupported|extra|additional) (\w+ )?"
+    r"(field|param|propert|arg|input|key)"
+)
+
+# Servers and models that took a request only once the question was left out.
+_unwilling: set[tuple[str, str]] = set()
+
+
+class StreamUsage:
+    """Follows one call through its attempts."""
+
+    _asking = _withdrawn = False
+
+    def __init__(self, dialect: Dialect, body: Json, server: object) -> None:
+        if dialect is CHAT and body.get("stream") is True:
+            self._server, self._model = server, body.get("model")
+            unasked = not as_dict(body.get("stream_options")).get("include_usage")
+            self._asking = unasked and not (_unwilling and self._key() in _unwilling)
+
+    def ask(self, body: Json) -> Json:
+        if not self._asking:
+            return body
+        options = {**as_dict(body.get("stream_options")), "include_usage": True}
+        return {**body, "stream_options": options}
+
+    def refused(self, status: int, message: str) -> bool:
+        """Whether this error may be our doing, so that the request should go again without."""
+        if self._asking and status in (400, 422) and _COMPLAINT.search(message):
+            self._asking, self._withdrawn = False, True
+            return True
+        return False
+
+    def accepted(self) -> "UsageHider | None":
+        """The request succeeded. Gives what its stream must pass through, if anything."""
+        if self._withdrawn and len(_unwilling) < _MAX_REMEMBERED:
+            _unwilling.add(self._key())
+        return UsageHider() if self._asking else None
+
+    def _key(self) -> tuple[str, str]:
+        return str(self._server), str(self._model)
+
+
+class UsageHider:
+    """Drops the event that holds usage and no choice. Every other byte passes, in whole events."""
+
+    def __init__(self) -> None:
+        self.rest = bytearray()
+
+    def feed(self, chunk: bytes) -> bytes:
+        events = whole_events(self.rest, chunk)
+        if (at := events.rfind(b'"prompt_tokens"')) < 0:
+            return events
+        before, event, after = cut_out(events, at)
+        data = as_dict(decode(event.partition(b"data:")[2]))
+        only_usage = data.get("usage") and not (data.get("choices") or data.get("error"))
+        return before + after if only_usage else events
