@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -34,6 +35,8 @@ class Ledger:
         self._process = os.urandom(8).hex()
         self._counters = Counters()
         self._spool = Spool(location)
+        self._drops_counted: Counter[str] = Counter()
+        self.drops: Counter[str] = Counter()  # by output; raise it, and `tick` tells the exporter
         self._retry_at = 0.0
         self._failed_at = -float("inf")
         self._beat_at = -float("inf")
@@ -64,6 +67,10 @@ class Ledger:
                 stops = asked.intersection(live_run_ids)
                 any_dead = due and liveness.any_dead(db, now + db.skew)
             delivered = self._deliver(_TICK_DELIVERY_SECONDS)
+            for output, count in (self.drops.copy() - self._drops_counted).items():
+                with db.transaction(RECORDS):
+                    self._counters.count_dropped(db, output, count)
+                self._drops_counted[output] += count
             # After an outage the living need time to say that they are.
             settled = time.monotonic() > self._failed_at + liveness.DEAD_SECONDS / 2
             reap = any_dead and delivered and settled

@@ -127,12 +127,19 @@ class Delivery:
                 serve(settings.metrics_port, settings.metrics_host, settings.registry)
             return made
 
+        def count(output: str, dropped: int) -> None:
+            sink().dropped(output, dropped)
+            if ledger := self.ledger:
+                ledger.drops[output] += dropped
+
         def count_drops() -> None:
-            metrics = sink()
+            sink()  # so that the port opens before the first record
             for channel in self._all():
                 if dropped := channel.dropped:
                     channel.dropped -= dropped
-                    metrics.dropped(channel.name.removeprefix("the "), dropped)
+                    count(channel.name.removeprefix("the "), dropped)
+            if (ledger := self.ledger) and (dropped := ledger.dropped - ledger.drops["spool"]):
+                count("spool", dropped)
 
         channel = Channel("metrics", lambda records: sink()(records), tick=count_drops)
         channel.flush()

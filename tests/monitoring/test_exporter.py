@@ -10,8 +10,9 @@ from metric_records import CALL, END, RUN, RUNAWAY, TOOL
 from prometheus_client import CollectorRegistry
 from prometheus_client.openmetrics.exposition import generate_latest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
-from stack import ROOT, Stack
+from stack import ROOT, Stack, eventually
 
+import agenttrace
 from agenttrace import SharedBudget
 from agenttrace.cli import main
 from agenttrace.core.money import DOLLAR
@@ -19,6 +20,7 @@ from agenttrace.core.records import RunStarted
 from agenttrace.ledger import Ledger, edits
 from agenttrace.outputs.exporter import Exporter
 from agenttrace.outputs.metrics import metrics_sink
+from agenttrace.runtime import channel
 
 RECORDS = [RunStarted(RUN), CALL, TOOL, RUNAWAY, END]
 COST = "agenttrace_cost_usd_total", "refund", "claude-sonnet-5", "anthropic"
@@ -81,6 +83,20 @@ def test_a_shared_budget_shows_its_fullest_holder_and_no_names(ledger_url):
     ledger.close()
     used = "agenttrace_exporter_shared_budget_used_ratio", "month", "customer"
     assert scrape(Exporter(ledger_url)) == {UP: 1, used: 0.9}
+
+
+def test_records_that_a_full_queue_drops_reach_both_sources(ledger_url, monkeypatch):
+    registry = CollectorRegistry()
+    agenttrace.configure(ledger=ledger_url, registry=registry)
+    with monkeypatch.context() as patch:
+        patch.setattr(channel, "MAX_QUEUED", 0)
+        with agenttrace.run("lost"):
+            pass
+        agenttrace.flush()
+    lost = "agenttrace_dropped_records_total", "ledger"
+    count = scrape(registry)[lost]
+    assert count >= 2
+    eventually(lambda: scrape(Exporter(ledger_url)).get(lost) == count, seconds=10)
 
 
 def test_through_an_outage_it_keeps_its_figures_and_its_password(postgres, caplog):
