@@ -1,0 +1,59 @@
+"""`agenttrace budgets`."""
+
+import click
+
+from agenttrace.cli import options, terminal
+from agenttrace.cli.terminal import Column, Row, Styled
+from agenttrace.core.money import show_usd
+from agenttrace.ledger import queries
+from agenttrace.outputs.wording import percent
+
+_NEAR = 0.8
+_COLUMNS = (
+    Column("PER", spare=2),
+    Column("PERIOD"),
+    Column("FOR", least=16),
+    Column("LIMIT", right=True),
+    Column("SPENT", right=True),
+    Column("ESTIMATED", right=True, spare=4),
+    Column("RESERVED", right=True, spare=3),
+    Column("LEFT", right=True),
+    Column("USED", right=True, spare=1),
+)
+
+
+@click.command("budgets")
+@click.option("--all", "past", is_flag=True, help="Include periods that are over.")
+@options.as_json
+@options.ledger
+def command(past: bool, as_json: bool, ledger: str) -> None:
+    """Show what shared budgets have spent and have left. Periods are in UTC."""
+    budgets = queries.budgets(ledger, past)
+    if as_json:
+        terminal.echo_json([budget.to_json() for budget in budgets])
+    elif budgets:
+        terminal.echo(terminal.table(_COLUMNS, list(map(_row, budgets)), terminal.width()))
+    else:
+        when = "" if past else " in the present period"
+        note = (
+            f"No shared budget has been used{when}. "
+            "They are set by configure(shared_budgets=...) and by `agenttrace run --max-usd`."
+        )
+        terminal.echo(terminal.prose(note, terminal.width(err=True)), err=True)
+
+
+def _row(budget: queries.Allowance) -> Row:
+    per, period, by, holder, limit = budget.account
+    used = budget.spent / limit if limit else 1
+    colour = "red" if used >= 1 else "yellow" if used >= _NEAR else "green"
+    return (
+        per,
+        period[:8] if per == "command" else period,
+        f"{by}={holder}" if holder else f"(no {by})" if by else "all runs",
+        show_usd(limit),
+        show_usd(budget.spent),
+        show_usd(budget.estimated) if budget.estimated else "",
+        show_usd(budget.reserved) if budget.reserved else "",
+        Styled(show_usd(budget.left), "bold"),
+        Styled(percent(used), colour),
+    )

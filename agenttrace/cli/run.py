@@ -1,0 +1,159 @@
+"""`agenttrace run`."""
+
+import json
+import os
+import shlex
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from agenttrace.cli import child, options, terminal
+from agenttrace.cli.summary import summary
+from agenttrace.core.budget import Budget
+from agenttrace.core.money import parse_usd
+from agenttrace.core.policy import OnRunaway
+from agenttrace.ledger import printable
+from agenttrace.runtime.settings import LIMIT_VARIABLES, Command, Settings
+
+BOOT = Path(__file__).with_name("boot")
+
+
+def _limit(flag: str, name: str, field: str, help: str) -> Callable[[Any], Any]:
+    def read(text: Any) -> Any:
+        return getattr(Budget(**{field: text}), field)
+
+    return click.option(flag, name, type=read, metavar="USD" if field == "usd" else "N", help=help)
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@_limit("--max-usd", "max_usd", "usd", "Dollars for the whole command, over all its processes.")
+@_limit("--max-run-usd", "usd", "usd", "Dollars for each run.")
+@_limit("--max-iterations", "iterations", "iterations", "Iterations for each run.")
+@_limit("--max-seconds", "seconds", "seconds", "Seconds for each run, checked at each call.")
+@_limit("--max-context", "context_tokens", "context_tokens", "Tokens of context for any one call.")
+@click.option(
+    "--on-runaway",
+    type=click.Choice(get_args(OnRunaway)),
+    help="What to do when an agent stops making progress. The default is alert.",
+)
+@click.option("--one-run", is_flag=True, help="Make the whole command one run.")
+@click.option("--name", metavar="NAME", help="The name of runs that the program does not name.")
+@options.tags("A tag for every run. May be repeated.")
+@click.option("--verbose", "-v", is_flag=True, help="Show each iteration live, on stderr.")
+@options.ledger_or_off
+@click.argument("arguments", nargs=-1, required=True, metavar="-- COMMAND...")
+def command(
+    arguments: tuple[str, ...],
+    ledger: str | None,
+    max_usd: Any,
+    one_run: bool,
+    name: str | None,
+    tags: dict[str, str],
+    on_runaway: str | None,
+    verbose: bool,
+    **limits: Any,
+) -> None:
+    """Trace a Python program and its child processes, unchanged, and hold them to limits.
+
+    Input, output, signals and the exit code pass through. A summary follows on stderr.
+    """
+    given = Settings.from_environment()
+    program = child.find(arguments[0])
+    if given.disabled:
+        terminal.echo("agenttrace: AGENTTRACE_DISABLED is set: no tracing, no limits.", err=True)
+        child.exit_as(child.run(program, arguments, os.environ))
+    ceiling = Budget(**limits).within(given.ceiling or Budget())
+    whole = _command(given.command, Budget(usd=max_usd), ceiling, one_run)
+
+    with ExitStack() as stack:
+        location = ledger or str(Path(stack.enter_context(_scratch()), "ledger.db"))
+        variables = {
+            "AGENTTRACE_COMMAND": json.dumps(whole._asdict()),
+            "AGENTTRACE_LEDGER": location,
+            "AGENTTRACE_NAME": name,
+            "AGENTTRACE_TAGS": _joined({**given.tags, **tags}),
+            "AGENTTRACE_ON_RUNAWAY": on_runaway,
+            "AGENTTRACE_VERBOSE": "1" if verbose else None,
+            **{variable: getattr(ceiling, limit) for limit, variable in LIMIT_VARIABLES.items()},
+        }
+        environment = _environment(variables)
+        settings = Settings.from_environment(environment)
+        is_outermost, top = whole is not given.command, None
+        if whole.run and is_outermost:
+            from agenttrace.cli.one_run import OneRun
+
+            top = OneRun(settings, location, settings.name or _name_of(arguments))
+            environment |= top.variables
+        status = 126
+        try:
+            status = _supervise(program, arguments, environment)
+        finally:
+            if top:
+                top.end(status)
+        if is_outermost:
+            with suppress(OSError):  # A closed stderr must not change the exit code.
+                terminal.echo(summary(location, whole.id, ledger and _show(ledger)), err=True)
+    child.exit_as(status)
+
+
+def _supervise(program: str, arguments: Sequence[str], environment: dict[str, str]) -> int:
+    """Whatever serves the command while it runs starts here, and has written all by the end."""
+    return child.run(program, arguments, environment)
+
+
+def _command(outer: Command, budget: Budget, ceiling: Budget, one_run: bool) -> Command:
+    """Inside another `agenttrace run` this one is a part of that, so that its limit holds."""
+    if outer.id and budget.usd is None and not one_run:
+        return outer
+    if outer.limit is not None or outer.run:
+        raise click.UsageError(
+            "this is inside another `agenttrace run` with --max-usd or --one-run, "
+            "so it can take neither of them"
+        )
+    id, usd = os.urandom(8).hex(), (budget.within(ceiling) if one_run else budget).usd
+    return Command(id, None if usd is None else parse_usd(usd), id if one_run else "")
+
+
+def _environment(variables: Mapping[str, object]) -> dict[str, str]:
+    environment = dict(os.environ)
+    environment |= {name: str(value) for name, value in variables.items() if value is not None}
+    for name in "AGENTTRACE_PRICES", "AGENTTRACE_EVIDENCE_DIR":  # The program may change folder.
+        if path := environment.get(name, "").strip():
+            environment[name] = os.path.abspath(os.path.expanduser(path))
+    paths = str(BOOT), environment.get("PYTHONPATH")
+    return environment | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+
+def _scratch() -> "tempfile.TemporaryDirectory[str]":
+    """With the ledger off, `--max-usd` and the summary still need one."""
+    return tempfile.TemporaryDirectory(prefix="agenttrace-", ignore_cleanup_errors=True)
+
+
+def _joined(tags: Mapping[str, str]) -> str | None:
+    pairs = [f"{name}={value}" for name, value in tags.items()]
+    if odd := [pair for pair in pairs if "," in pair]:
+        raise click.BadParameter(f"it cannot hold a comma: {odd[0]!r}", param_hint="'--tag'")
+    return ",".join(pairs) or None
+
+
+def _name_of(arguments: Sequence[str]) -> str:
+    """The script or module that an interpreter is given, or else the program."""
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        if before == "-m":
+            return argument
+        if " " not in Path(argument).name and argument.endswith(
+            (".py", ".js", ".mjs", ".ts", ".sh")
+        ):
+            return Path(argument).stem
+    return Path(arguments[0]).name
+
+
+def _show(ledger: str) -> str:
+    with suppress(click.ClickException):
+        if ledger == options.locate(os.environ.get("AGENTTRACE_LEDGER")):
+            return "agenttrace show"
+    return f"agenttrace show --ledger {shlex.quote(printable(ledger))}"
