@@ -254,6 +254,14 @@ class Meter:
                     self._give_up(quiet)
                     self._links.release(quiet, waiting=False)
 
+    def retire(self, conversation: Conversation) -> None:
+        """Let go of a conversation that is known to be over."""
+        with self.lock:
+            self._give_up(conversation)
+            self._links.waiting.take(conversation)
+            self._links.resting.take(conversation)
+            self._links.forget(conversation)
+
     def catch_up(self) -> None:
         """Review all that has happened, and hand the records to the sink."""
         with self._review_lock:
