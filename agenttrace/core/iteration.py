@@ -18,6 +18,7 @@ class ToolRun(NamedTuple):
     started_at: float
     ended_at: float
     error: str  # the exception's type
+    error_text: str = ""  # content: the start of its message, which stays in the process
 
 
 class Iteration:

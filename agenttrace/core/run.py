@@ -43,6 +43,7 @@ class Run:
         self.basis: Basis = "exact"
         self.count = 0
         self.peak_context = 0
+        self.unasked_tools: set[str] = set()  # that `@tool` saw run with no tool call
 
         # Its own:
         self.numbered = 0

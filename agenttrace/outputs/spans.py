@@ -95,6 +95,8 @@ class Tracing:
         above: OpenSpan | None = iteration.span
         if not above or above.foreign_tools:
             return None
+        if position in above.tools:  # One span covers a tool's retries.
+            return above.tools[position]
         name = f"execute_tool {iteration.tool_calls[position].name}"
         span = above.tracer.start_span(name, above.context, attributes=_TOOL)
         opened = above.tools[position] = OpenSpan(above.tracer, span)

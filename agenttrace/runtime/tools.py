@@ -38,11 +38,13 @@ def tool(function: F | None = None, /, *, name: str | None = None) -> F | Callab
 
 
 class _OpenTool(Activity):
-    def __init__(self, iteration: Iteration | None, position: int, span: Any) -> None:
+    def __init__(
+        self, iteration: Iteration | None, position: int, span: Any, failed: ToolRun | None = None
+    ) -> None:
         self._iteration = iteration
         self._position = position
         self._span = span
-        self._started_at = time.time()
+        self._started_at = failed.started_at if failed else time.time()
 
     def resume(self) -> Any:
         return self._span and self._span.activate()
@@ -54,8 +56,9 @@ class _OpenTool(Activity):
     def finish(self, error: BaseException | None) -> None:
         failure = type(error).__name__ if error and not isinstance(error, GeneratorExit) else ""
         if self._iteration:
+            said = error.args[0] if error and error.args else ""
             self._iteration.tool_runs[self._position] = ToolRun(
-                self._started_at, time.time(), failure
+                self._started_at, time.time(), failure, said[:80] if isinstance(said, str) else ""
             )
         elif self._span:
             with _timing:
@@ -76,10 +79,14 @@ def _start(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Activity
                     candidates.insert(0, here)
                 iteration, position = _match(candidates, name, args, kwargs, here, bool(run))
                 if iteration:
+                    failed = iteration.tool_runs.get(position)
                     iteration.tool_runs[position] = None
             if iteration:
-                return _OpenTool(iteration, position, tracing.open_tool(iteration, position))
+                span = tracing.open_tool(iteration, position)
+                return _OpenTool(iteration, position, span, failed)
             if run:  # No reply asked for it in so many words, as when actions are written as text.
+                for owner in run.lineage():
+                    owner.unasked_tools.add(name)
                 return _OpenTool(None, 0, tracing.open_unasked_tool(run, name))
     return Activity()
 
@@ -92,14 +99,17 @@ def _match(
     here: Iteration | None,
     in_run: bool,
 ) -> tuple[Iteration | None, int]:
-    """The unclaimed tool call that best fits a function call."""
+    """The unclaimed or failed tool call that best fits a function call."""
     best: tuple[Iteration | None, int] = None, 0
     best_score = 0
     for iteration in candidates:
         for position, call in enumerate(iteration.tool_calls):
-            if position in iteration.tool_runs:
-                continue
             same_name, same_input = call.name == name, _has_input(call, args, kwargs)
+            if position in iteration.tool_runs:
+                ran = iteration.tool_runs[position]
+                if ran and ran.error and same_name and same_input:  # It is being tried again.
+                    best, best_score = (iteration, position), 3
+                continue
             if same_name and same_input:
                 return iteration, position
             # Half a match will do only for a call that is known to be this code's own.
