@@ -1,0 +1,115 @@
+"""Faults in how tool calls are answered."""
+
+from collections.abc import Iterator, Sequence
+
+from agenttrace.core.history import Entry
+from agenttrace.core.iteration import Iteration, ToolRun
+from agenttrace.core.progress import cues, sketch
+from agenttrace.core.records import Finding
+from agenttrace.core.review.turn import Response, Turn
+from agenttrace.core.wire import Part
+
+_BLANK = frozenset(["", "none", "null", "undefined", "[]", "{}", "()", '""', "''"])
+_ALWAYS_EMPTY = 3  # steps, for a tool that has never returned anything
+_GONE_EMPTY = 8  # and for one that has, such as a shell with a run of silent commands
+
+
+class ToolChecks:
+    """One conversation's."""
+
+    __slots__ = ("_balance", "blanks_left")
+
+    def __init__(self) -> None:
+        self._balance: dict[str, int] = {}  # calls less results, by id, where they differ
+        self.blanks_left: dict[str, int] = {}  # before a finding, for each tool ever answered
+
+    def unmatched(self, iteration: Iteration, turn: Turn | None, number: int) -> Finding | None:
+        """Only what this request changed is read, and only that is reported."""
+        added, removed = iteration.change[:2]
+        changed: dict[str, Part] = {}
+        self._count(added, 1, changed)
+        if removed:
+            self._count(removed, -1, changed)
+        if not self._balance:
+            return None
+        if _partly_held(iteration, turn):
+            self._balance.clear()
+        if turn:  # The server answers its own tools within the reply.
+            for part in turn.reply.parts:
+                if part.kind == "tool_result":
+                    self._balance.pop(part.id, None)
+        unanswered = [part for id, part in changed.items() if self._balance.get(id, 0) > 0]
+        unasked = any(self._balance.get(id, 0) < 0 for id in changed)
+        if iteration.run.info.source and added and added[-1].message.role == "assistant":
+            unanswered = []  # A recording may split one reply over several messages.
+        if not (unanswered or unasked):
+            return None
+        tool = (unanswered[0].name or None) if unanswered else None
+        call = f"a call of {tool}" if tool else "a tool call"
+        if unanswered and unasked:
+            pattern, cause = "wrong_id", f"The result for {call} carries an id that no call has"
+        elif unanswered:
+            pattern, cause = "missing_result", f"The history has no result for {call}"
+        else:
+            pattern, cause = "missing_call", "A tool result answers no open call in the history"
+        message = f"{cause}. Keep each call, and answer it once with its own id, even if it failed."
+        return Finding("unmatched_tool_result", number, message, tool=tool, pattern=pattern)
+
+    def empty(
+        self, turn: Turn, response: Response, polling: frozenset[str], number: int
+    ) -> Iterator[Finding]:
+        blank: dict[str, bool] = {}
+        for call in turn.calls:
+            if result := response.results.get(call.id):
+                blank[call.name] = blank.get(call.name, True) and _is_blank(result)
+        for tool, is_blank in blank.items():
+            left = self.blanks_left.get(tool, _ALWAYS_EMPTY) - 1 if is_blank else _GONE_EMPTY
+            self.blanks_left[tool] = left
+            if left <= 0 and tool not in polling:
+                message = (
+                    f"{tool} keeps returning nothing that the model can act on. "
+                    "Return what happened, or why there is no result and what to try."
+                )
+                yield Finding("empty_result", number, message, tool=tool)
+
+    def _count(self, entries: Sequence[Entry], step: int, changed: dict[str, Part]) -> None:
+        balance = self._balance
+        for entry in entries:
+            for part in entry.message.parts:
+                if (kind := part.kind) == "tool_use" or kind == "tool_result":
+                    changed.setdefault(part.id, part)
+                    if left := balance.pop(part.id, 0) + (step if kind == "tool_use" else -step):
+                        balance[part.id] = left
+
+
+def swallowed(tool: str, ran: ToolRun, result: Part, number: int) -> Finding | None:
+    """For a tool that raised. Not every format can flag an error, so its words count too."""
+    shown = any(sign and sign in result.text for sign in (ran.error, ran.error_text))
+    if result.is_error or shown or cues.tone(sketch.sample(result.text)) == "failure":
+        return None
+    message = (
+        f"{tool} raised {ran.error}, but the model was shown no error. "
+        "Send the failure as the result, with is_error where the API has it."
+    )
+    return Finding("swallowed_error", number, message, tool=tool)
+
+
+def unverified(tool: str, number: int) -> Finding:
+    message = (
+        f"The run answered without calling {tool}, which is in required_tools. "
+        "Ask for it in the prompt, or force it with tool_choice."
+    )
+    return Finding("unverified_answer", number, message, tool=tool)
+
+
+def _is_blank(result: Part) -> bool:
+    short = len(result.text) < 64 and not (result.media or result.is_error)
+    return short and result.text.strip().lower() in _BLANK
+
+
+def _partly_held(iteration: Iteration, turn: Turn | None) -> bool:
+    """Whether the server holds calls that were never seen here."""
+    if iteration.request.previous_id and not turn:
+        return True
+    messages = (entry.message for entry in iteration.change.added)
+    return any(part.media for m in messages if m.role == "assistant" for part in m.parts)
