@@ -55,7 +55,7 @@ def runs_table(runs: Sequence[RunSummary], room: int | None) -> str:
 def run_tree(run: RunDetail, room: int | None) -> str:
     """The heading, the steps, where the money went and the findings."""
     steps = "\n".join([tree.draw(run, room), *legend(run.totals, room)]) if run.steps else ""
-    parts = heading(run, room), steps or "No model calls.", _shares(run, room), findings(run, room)
+    parts = heading(run, room), steps or "No model calls.", shares(run, room), findings(run, room)
     return "\n\n".join(filter(None, parts))
 
 
@@ -121,7 +121,7 @@ def legend(totals: Totals, room: int | None) -> Iterable[str]:
         yield prose(note, room, style="dim")
 
 
-def _shares(run: RunDetail, room: int | None) -> str:
+def shares(run: RunDetail, room: int | None) -> str:
     costs: dict[str, int] = defaultdict(int)
     for _, share in run.shares:
         costs[_SOURCES.get(share.source) or f"results of {share.name or 'tools'}"] += share.cost
