@@ -1,0 +1,52 @@
+"""Amounts and runs as both pages show them. Money is worded here, as on the command line."""
+
+from agenttrace.core.money import DOLLAR, Money
+from agenttrace.core.records import Basis
+from agenttrace.core.report import RunSummary, Totals
+from agenttrace.core.wire import Json
+from agenttrace.outputs.wording import dollars
+
+
+def amount(money: Money | None, basis: Basis = "exact") -> Json:
+    """`usd` is only for the size of a bar."""
+    return {"text": dollars(money, basis), "usd": (money or 0) / DOLLAR, "basis": basis}
+
+
+def cost(totals: Totals) -> Json:
+    return amount(totals.cost, totals.basis)
+
+
+def tokens(totals: Totals) -> Json:
+    return {
+        "input": totals.input_tokens,
+        "cacheRead": totals.cache_read_tokens,
+        "cacheWrite": totals.cache_write_tokens,
+        "output": totals.output_tokens,
+    }
+
+
+def sums(totals: Totals) -> Json:
+    return {
+        "cost": cost(totals),
+        "estimated": amount(totals.estimated),
+        "estimatedCalls": totals.estimated_calls,
+        "unpricedCalls": totals.unpriced_calls,
+        "iterations": totals.iterations,
+        "toolCalls": totals.tool_calls,
+        "tokens": tokens(totals),
+        "cacheSavings": amount(abs(totals.cache_savings)),
+        "cachePaysOff": totals.cache_savings >= 0,
+    }
+
+
+def headline(run: RunSummary) -> Json:
+    return {
+        "id": run.info.id,
+        "name": run.info.name,
+        "tags": list(run.info.tags.items()),
+        "outcome": run.outcome,
+        "started": run.info.started_at,
+        "ended": run.ended_at,
+        "peakContext": run.peak_context,
+        **sums(run.totals),
+    }

@@ -1,0 +1,73 @@
+"""What a run's page draws."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from agenttrace.core.money import Money, parse_usd
+from agenttrace.core.records import Share, Source
+from agenttrace.core.report import RunDetail, RunSummary
+from agenttrace.core.wire import Json
+from agenttrace.viewer.figures import amount, headline
+from agenttrace.viewer.waterfall import step_key, waterfall
+
+
+def run_view(run: RunDetail) -> Json:
+    info = run.info
+    return {
+        **headline(run),
+        "error": run.error,
+        "stoppedBy": run.stopped_by,
+        "parent": info.ancestors[-1] if info.ancestors else None,
+        "source": info.source,
+        "trace": info.trace_id,
+        "limits": _limits(run),
+        "runs": [
+            {"id": each.info.id, "name": each.info.name, "limits": _limits(each)}
+            for each in (run, *run.children)
+        ],
+        "findings": _findings(run),
+        "shares": _shares(run),
+        "waterfall": waterfall(run),
+    }
+
+
+def _limits(run: RunSummary) -> Json:
+    limits = dict(run.info.limits)
+    if "usd" in limits:
+        limits["usd"] = amount(parse_usd(limits["usd"]))
+    return limits
+
+
+def _findings(run: RunDetail) -> list[Json]:
+    """Dearest first, each with the step where it began."""
+    ranked = sorted(run.findings, key=lambda entry: -(entry.finding.wasted or 0))
+    return [
+        {
+            "number": number,
+            "kind": finding.kind,
+            "message": finding.message,
+            "wasted": amount(finding.wasted) if finding.wasted else None,
+            "count": finding.occurrences,
+            "run": run_id,
+            "began": finding.since or finding.iteration,
+            "step": step_key(run_id, finding.since or finding.iteration),
+        }
+        for number, (run_id, finding) in enumerate(ranked, 1)
+    ]
+
+
+def _shares(run: RunDetail) -> list[Json]:
+    """A line for each source and for each tool's results, dearest first."""
+    groups: dict[tuple[Source, str], list[Share]] = defaultdict(list)
+    for _, share in run.shares:
+        if share.cost > 0:
+            groups[share.source, share.name if share.source == "tool_result" else ""].append(share)
+    basis = run.totals.basis
+    return [
+        {"source": source, "tool": tool, "cost": amount(_cost(shares), basis)}
+        for (source, tool), shares in sorted(groups.items(), key=lambda item: -_cost(item[1]))
+    ]
+
+
+def _cost(shares: Sequence[Share]) -> Money:
+    return sum(share.cost for share in shares)

@@ -1,0 +1,2 @@
+const data = JSON.parse(document.getElementById("data").textContent);
+preact.render(html`<${Frame}><${RunPage} run=${data.run} /><//>`, document.getElementById("app"));

@@ -1,0 +1,91 @@
+// Wording, and the small components that both pages use. Preact writes every value as text.
+
+const html = htm.bind(preact.h);
+const { useEffect, useLayoutEffect, useMemo, useRef, useState } = preactHooks;
+
+const compactFormat = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const wholeFormat = new Intl.NumberFormat("en");
+
+const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
+const largest = (numbers) => numbers.reduce((most, each) => Math.max(most, each), 0);
+const whole = (number) => wholeFormat.format(number);
+const compact = (number) => compactFormat.format(number).replace("K", "k");
+const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
+const percent = (share) => (share > 0 && share < 0.01 ? "<1%" : `${Math.round(share * 100)}%`);
+const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
+const moment = (at) => new Date(at * 1000).toISOString().slice(0, 19).replace("T", " ");
+const dollarTick = (usd) => `$${usd >= 1000 ? compact(usd) : usd.toFixed(8).replace(/(\.\d\d\d*?)0*$/, "$1").replace(/\.00$/, "")}`;
+const runLink = (id) => `/run?${new URLSearchParams({ id })}`;
+
+function duration(seconds) {
+  if (seconds < 0.9995) return `${Math.round(Math.max(seconds, 0) * 1000)}ms`;
+  if (seconds < 59.95) return `${seconds.toFixed(1)}s`;
+  const total = Math.round(seconds);
+  const two = (number) => String(Math.floor(number) % 60).padStart(2, "0");
+  if (total < 3600) return `${Math.floor(total / 60)}m${two(total)}s`;
+  return `${Math.floor(total / 3600)}h${two(total / 60)}m`;
+}
+
+const BASIS_NOTES = {
+  estimated: "Includes an estimate, such as for an abandoned stream",
+  incomplete: "Some calls have no known price",
+};
+
+const Amount = ({ of }) =>
+  html`<span class="amount ${of.basis}" title=${BASIS_NOTES[of.basis]}>${of.text}</span>`;
+
+const Outcome = ({ of }) => html`<span class="outcome ${of}">${words(of)}</span>`;
+
+const Swatch = ({ color }) => html`<i class="swatch" style=${{ background: `var(${color})` }} />`;
+
+const Meter = ({ share, color = "--accent" }) =>
+  html`<span class="meter" aria-hidden="true">
+    <i style=${{ width: `${Math.min(share, 1) * 100}%`, background: `var(${color})` }} />
+  </span>`;
+
+const Card = ({ title, note, tools, children, ...rest }) =>
+  html`<section ...${rest} class="card" aria-label=${title}>
+    <header><h2>${title}</h2>${note && html`<p class="note">${note}</p>`}${tools}</header>
+    ${children}
+  </section>`;
+
+const Empty = ({ title, children }) =>
+  html`<div class="empty"><strong>${title}</strong><div>${children}</div></div>`;
+
+/** A headline figure. With `used`, it shows the share of a limit. */
+const Stat = ({ label, value, used, children }) =>
+  html`<div class="stat">
+    <dt>${label}</dt>
+    <dd class="figure">${value}</dd>
+    <dd class="note">${children}</dd>
+    ${used >= 0 && html`<dd><${Meter} share=${used} color=${used >= 0.8 ? "--warn" : "--accent"} /></dd>`}
+  </div>`;
+
+function CacheStat({ of: { tokens, cacheSavings, cachePaysOff } }) {
+  const prompt = tokens.input + tokens.cacheRead + tokens.cacheWrite;
+  let note = `${cachePaysOff ? "saved" : "cost an extra"} ${cacheSavings.text}`;
+  if (!cacheSavings.usd) note = `of ${compact(prompt)} input tokens`;
+  return html`<${Stat} label="Read from cache" value=${percent(tokens.cacheRead / (prompt || 1))}>${note}<//>`;
+}
+
+/** Says what the marks on amounts mean, when any are in use. */
+function Caveats({ of: { estimated, estimatedCalls, unpricedCalls } }) {
+  if (!estimatedCalls && !unpricedCalls) return null;
+  return html`<p class="notice caveats">
+    ${estimatedCalls > 0 &&
+    html`<span><b>~</b> ${counted(estimatedCalls, "call")} had no final usage, so ${estimated.text} is not exact. </span>`}
+    ${unpricedCalls > 0 &&
+    html`<span><b>+</b> ${counted(unpricedCalls, "call")} could not be priced, so the true cost is higher.${" "}
+      <code>agenttrace doctor</code> names the models.</span>`}
+  </p>`;
+}
+
+const Frame = ({ ledger, status, children }) =>
+  html`<header class="top">
+      <a class="brand" href=${ledger && "/"}>
+        <img src=${document.querySelector("link[rel=icon]").href} alt="" />agenttrace
+      </a>
+      <span class="where clip" title=${ledger}>${ledger}</span>
+      ${status}
+    </header>
+    <main>${children}</main>`;
