@@ -115,10 +115,12 @@ class Meter:
         now: float,
         conversation: Conversation | None = None,
         appends: bool = False,
+        opens: Callable[[], Run] | None = None,
     ) -> Iteration:
         """Link a request to its conversation, unless that is given. `close` must follow.
 
         With `appends`, the body holds only the messages that follow the conversation's last reply.
+        `opens` starts the implicit run, if the conversation needs one.
         """
         request = dialect.request(body, terms)
         if appends:
@@ -134,7 +136,7 @@ class Meter:
         change = conversation.history.advance(request, reply)
         if former and former.info.implicit and (former.closed_at is None or former.stopped):
             run = run or former
-        run = run or self.start_run(self.policy.name, now, implicit=True)
+        run = run or (opens() if opens else self.start_run(self.policy.name, now, implicit=True))
         with self.lock:
             if run is not former:
                 run.conversations += 1

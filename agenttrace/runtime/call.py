@@ -50,16 +50,25 @@ class Call:
 
     @classmethod
     def open(
-        cls, dialect: Dialect, body: Json, terms: Terms, run: Run | None = None
+        cls,
+        dialect: Dialect,
+        body: Json,
+        terms: Terms,
+        run: Run | None = None,
+        opens: Callable[[], Run] | None = None,
     ) -> "Call | None":
-        """None if a fault keeps the call from being metered. `run` defaults to the current one."""
+        """None if a fault keeps the call from being metered.
+
+        `run` defaults to the current one, or with `opens`, to the conversation's own.
+        """
         call = None
         with _metering:
             runtime = process.runtime()
             meter, now = runtime.meter, time.time()
             if runtime.chores or len(meter.backlog) > _MAX_BACKLOG:
                 runtime.catch_up()
-            iteration = meter.open(dialect, body, terms, run or runtime.current_run(), now)
+            run = run or (None if opens else runtime.current_run())
+            iteration = meter.open(dialect, body, terms, run, now, opens=opens)
             call = cls(runtime, iteration)
             try:
                 meter.begin(iteration, now)
