@@ -91,10 +91,12 @@ class Runtime:
     def close(self, error: BaseException | None = None) -> None:
         """End every call and run, and write them out. `error` is what ends the process."""
         with _housekeeping:
+            verdict = outcome_of(error)
             for call in list(self.calls):
+                run = call.iteration.run  # If it is implicit, it ends with the call.
+                run.verdict = verdict or run.verdict
                 call.give_up()
             self.meter.expire(now := time.time(), outputs_after=0)
-            verdict = outcome_of(error)
             for run in reversed(list(self.meter.live.values())):
                 if run.info.implicit or run is self._root:
                     self.meter.end_run(run, now if verdict else run.active_at, verdict)
@@ -156,6 +158,12 @@ def settings() -> Settings:
     global _settings
     _settings = _settings or Settings.from_environment()
     return _settings
+
+
+def adopt(given: Settings) -> None:
+    """Use these in place of the environment's, before the meter has started."""
+    global _settings
+    _settings = given
 
 
 def configure(options: Mapping[str, Any]) -> None:
