@@ -13,6 +13,7 @@ from agenttrace.core.report import Totals
 from agenttrace.core.wire import Json
 from agenttrace.ledger import queries
 from agenttrace.ledger.queries import CostLine, Filter
+from agenttrace.ledger.savings import BLANK, rank
 from agenttrace.outputs.wording import counted, dollars, moment, percent, plain
 
 _GROUPS = ("agent", "model", "tool", "day")
@@ -60,8 +61,8 @@ def command(
     if reprice:
         _reprice(ledger)
     if ranks_savings:
-        found = savings.rank(ledger, filter)
-        objects, blank = [saving.to_json() for saving in found], savings.BLANK.to_json()
+        found = rank(ledger, filter)
+        objects, blank = [saving.to_json() for saving in found], BLANK.to_json()
     else:
         lines = queries.cost(ledger, by, filter)
         objects = [line.to_json() for line in lines]
