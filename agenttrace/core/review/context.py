@@ -17,6 +17,7 @@ from agenttrace.core.wire import Preamble, Usage
 
 _SOURCES: dict[str, Source] = {"system": "system", "user": "user", "assistant": "output"}
 _REPLY_FRAMING = 8  # tokens that a reply gains when it is sent back
+_LARGE = 4096  # tokens
 _NO_PREAMBLE = Preamble()
 
 
@@ -75,12 +76,12 @@ class Context:
         growth = reported - self._head.tokens - self._body.tokens
         if len(new) < len(waiting):
             growth -= sum([piece.tokens for piece in waiting if piece.sized])
-        if summarised or growth < 0:
+        if summarised or growth < 0 or self._made_room(new, growth):
             self._shrink(reported, summarised)
         elif new and not unseen:
             self._grow(new, growth)
         elif growth or new:
-            spread(new, known := min(growth, sum([piece.tokens for piece in new])))
+            spread(new, known := min(growth, _size(new)))
             self._new_body.append(Piece("other", growth - known))
         for row, pieces in (self._head, self._new_head), (self._body, self._new_body):
             if pieces:
@@ -178,13 +179,20 @@ class Context:
             fresh += pieces
         return fresh
 
+    def _made_room(self, new: list[Piece], growth: int) -> bool:
+        """Whether a large result seems to have taken the place of old ones on the server."""
+        old = self.parts.get("tool_result", 0)
+        if old < _LARGE:
+            return False
+        results = _size([piece for piece in new if piece.source == "tool_result"])
+        return results >= max(_LARGE, 4 * growth) and results - growth <= 1.25 * old
+
     def _grow(self, new: list[Piece], growth: int) -> None:
         """Split by estimates, except that a reply is no larger than it was reported to be."""
         if self._output:
             reply = [piece for piece in new if piece.source == "output"]
-            estimate = sum([piece.tokens for piece in reply])
+            estimate, total = _size(reply), _size(new)
             most = max(self._output, estimate)
-            total = sum([piece.tokens for piece in new])
             if len(reply) < len(new) and growth * estimate > most * total:
                 spread(reply, most)
                 new, growth = [piece for piece in new if piece.source != "output"], growth - most
