@@ -147,7 +147,7 @@ def _prices(settings: Settings) -> Check:
     today = datetime.now(UTC).date()
     changed = prices_date(today)
     days = (today - changed).days
-    detail = f"{settings.prices.version}, last changed {changed} ({counted(days, 'day')} ago)"
+    detail = f"{settings.prices.version}, newest price from {changed} ({counted(days, 'day')} ago)"
     if days > STALE_DAYS:
         return Check("prices", "warn", f"{detail}. Try: pip install -U genai-prices")
     return Check("prices", "ok", detail)

@@ -28,7 +28,7 @@ _RUN_COLUMNS = (
     Column("CONTEXT", right=True, spare=5),
     Column("TIME", right=True, spare=4),
     Column("COST", right=True),
-    Column("FINDINGS", least=12, spare=2),
+    Column("FINDINGS", least=18, spare=2),
 )
 
 
@@ -115,7 +115,7 @@ def findings(run: RunSummary, room: int | None) -> str:
 def legend(totals: Totals, room: int | None) -> Iterable[str]:
     """What the marks on amounts mean, if any are in use."""
     if totals.estimated_calls:
-        yield prose("~ includes an estimate, such as for an abandoned stream.", room, style="dim")
+        yield prose("~ marks an estimate, such as for an abandoned stream.", room, style="dim")
     if totals.unpriced_calls:
         note = '+ or "unknown": some calls have no known price. `agenttrace doctor` names them.'
         yield prose(note, room, style="dim")

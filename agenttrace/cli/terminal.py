@@ -75,8 +75,8 @@ def phrases(parts: Row, room: int | None) -> str:
         if not text:
             continue
         if room and used and used + _cells(text) > room:
-            lines.append([])
-            used = 0
+            lines.append([""])
+            used = len(_GAP)
         lines[-1].append(paint(text, style))
         used += _cells(text) + len(_GAP)
     return "\n".join(map(_GAP.join, lines))

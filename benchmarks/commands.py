@@ -1,0 +1,98 @@
+"""How long each command takes, start-up included, as the ledger grows.
+
+    python benchmarks/commands.py [--runs 2000 20000 200000] [FOLDER]
+
+Runs have five iterations, so the last ledger holds a million. FOLDER keeps the ledgers for next
+time. Each figure is the median of three, as CPU time and then wall time, in milliseconds. The exit
+code is 1 if a CPU time misses its target.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from ledger import fill
+
+from agenttrace.ledger import queries
+
+# Each command, and its target in seconds.
+COMMANDS = {
+    "--help": 0.15,
+    "runs": 0.5,
+    "runs --json --limit 20": 0.5,
+    "runs --sort cost": 0.5,
+    "runs --tag customer=nobody": 0.5,
+    "show last": 0.5,
+    "show last --json": 0.5,
+    "show last --html run.html": 0.5,
+    "show {long}": 0.5,
+    "cost": 2,
+    "cost --since 7d": 2,
+    "cost --by model": 2,
+    "cost --by day --csv": 2,
+    "cost --by tool": 2,
+    "cost --by tag:customer": 2,
+    "cost --savings": 2,
+    "cost --reprice": None,
+    "budgets": None,
+    "stop last": None,  # refused, as the run is over
+    "prune --older-than 29d --dry-run": None,
+    "doctor": None,
+    "run -- {python} -c pass": None,
+}
+
+
+def prepare(path: Path, runs: int) -> str:
+    """Fill the ledger if need be, and return the id of its run of 1,000 iterations."""
+    if not path.exists():
+        fill(str(path), runs)
+    if queries.runs(str(path), sort="iterations", limit=1)[0].totals.iterations < 1000:
+        fill(str(path), 1, iterations=1000, days=10, seed=1)
+    return queries.runs(str(path), sort="iterations", limit=1)[0].info.id
+
+
+def measure(command: str, ledger: Path, long: str) -> tuple[float, float]:
+    arguments = [word.format(long=long, python=sys.executable) for word in command.split()]
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("AGENTTRACE_", "OTEL_"))}
+    cpu, wall = [], []
+    for _ in range(3):
+        before, start = sum(os.times()[2:4]), time.perf_counter()
+        done = subprocess.run(
+            [sys.executable, "-m", "agenttrace", *arguments],
+            env=inherited | {"AGENTTRACE_LEDGER": str(ledger)},
+            cwd=ledger.parent,
+            capture_output=True,
+        )
+        wall.append(time.perf_counter() - start)
+        cpu.append(sum(os.times()[2:4]) - before or wall[-1])  # Windows does not count children.
+        if done.returncode and b"is not running" not in done.stderr:
+            sys.exit(f"agenttrace {command} failed:\n{done.stderr.decode()}")
+    return statistics.median(cpu), statistics.median(wall)
+
+
+def main(folder: Path, sizes: list[int]) -> bool:
+    ledgers = [(path := folder / f"{runs}.db", prepare(path, runs)) for runs in sizes]
+    print(f"{'iterations':34}" + "".join(f"{5 * runs:16,}" for runs in sizes) + "  target")
+    met = True
+    for command, target in COMMANDS.items():
+        times = [measure(command, *ledger) for ledger in ledgers]
+        missed = target is not None and any(cpu > target for cpu, _ in times)
+        cells = "".join(f"{f'{cpu * 1e3:.0f} / {wall * 1e3:.0f}':>16}" for cpu, wall in times)
+        verdict = f"{target * 1e3:8.0f}{' missed' * missed}" if target else ""
+        print(f"{command:34}{cells}{verdict}", flush=True)
+        met &= not missed
+    return met
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("folder", nargs="?")
+    parser.add_argument("--runs", type=int, nargs="+", default=[2_000, 20_000, 200_000])
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(not main(Path(options.folder or scratch).absolute(), options.runs))
