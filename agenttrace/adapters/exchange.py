@@ -57,7 +57,7 @@ def _close_with_body(call: Call, result: Any) -> bool:
 
 
 def sending(call: Call) -> None:
-    if span := call.iteration.span:
+    if (span := call.iteration.span) and span.is_started:  # Else nothing is under it.
         span.note_call_span()
 
 
@@ -77,15 +77,13 @@ def received(
     decode: Callable[[bytes], bytes] | None = None,
 ) -> None:
     """Read an attempt's response if the SDK has, or else watch its owner read it."""
-    stop = None
-    with _watching:
-        try:
-            call.responded(response.status_code, request_id, stream)
-            if call.attempt and not response.is_closed:
-                AttemptTap(response, call, decode)
-            elif call.attempt:
-                call.read(decode(response.content) if decode else response.content)
-        except RunStopped as error:
-            stop = error
-    if stop:
-        raise stop
+    try:
+        call.responded(response.status_code, request_id, stream)
+        if call.attempt and not response.is_closed:
+            AttemptTap(response, call, decode)
+        elif call.attempt:
+            call.read(decode(response.content) if decode else response.content)
+    except RunStopped:
+        raise
+    except Exception as fault:
+        _watching.report(fault)

@@ -65,7 +65,7 @@ class Loop:
         self.fixed_tokens = size([agent.request.get("system"), agent.request.get("tools")])
         self.transcript.tokens += self.fixed_tokens
         self.most_iterations = budget.iterations or 0
-        for owner in run.lineage():
+        for owner in run.lineage:
             budget = budget.within(owner.allowance.budget) if owner.allowance else budget
         self.context_limit = budget.context_tokens or _CONTEXT_TOKENS
 
@@ -215,7 +215,7 @@ class Loop:
         return used < self.most_iterations and not self.run.stopped
 
     def _check_interrupt(self) -> None:
-        for run in self.run.lineage():
+        for run in self.run.lineage:
             if run.stopped and run.stopped.kind is RunStopped:
                 self.run.stop()
                 raise RunStopped(run.stopped, run)

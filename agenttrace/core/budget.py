@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from agenttrace.core.money import Dollars, Money, parse_usd, usd, usd_text
+from agenttrace.core.money import Dollars, Money, parse_usd, usd
 from agenttrace.core.records import Limit
 
 LIMITS: tuple[Limit, ...] = ("usd", "tokens", "iterations", "seconds", "context_tokens")
@@ -28,6 +29,16 @@ class Budget:
         for name in LIMITS:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _read_limit(name, value))
+
+    @cached_property
+    def money(self) -> Money | None:
+        return None if self.usd is None else parse_usd(self.usd)
+
+    @cached_property
+    def limits(self) -> dict[str, Any]:
+        """As JSON."""
+        limits = {name: value for name in LIMITS if (value := getattr(self, name)) is not None}
+        return {name: f"{v:f}" if name == "usd" else v for name, v in limits.items()}
 
     def within(self, other: "Budget") -> "Budget":
         """The tighter of each limit."""
@@ -70,7 +81,7 @@ class Allowance:
     def __init__(self, budget: Budget, started_at: float) -> None:
         self.budget = budget
         self.started_at = started_at
-        self.money = None if budget.usd is None else Pool(parse_usd(budget.usd))
+        self.money = None if budget.money is None else Pool(budget.money)
         self.tokens = None if budget.tokens is None else Pool(budget.tokens)
         self.iterations = 0
         self.peak_context = 0
@@ -93,19 +104,10 @@ class Allowance:
             figures["context_tokens"] = self.peak_context, budget.context_tokens
         return figures
 
-    def limits(self) -> dict[str, Any]:
-        """The limits as JSON."""
-        limits = {str(name): allowed for name, (_, allowed) in self.used(0).items()}
-        return {**limits, "usd": usd_text(self.money.limit)} if self.money else limits
-
-    def hold(self, money: Money, tokens: int) -> None:
-        if self.money:
-            self.money.held += money
-        if self.tokens:
-            self.tokens.held += tokens
-
-    def spend(self, money: Money, tokens: int) -> None:
-        if self.money:
-            self.money.spent += money
-        if self.tokens:
-            self.tokens.spent += tokens
+    def move(self, held: Money, held_tokens: int, spent: Money, spent_tokens: int) -> None:
+        if pool := self.money:
+            pool.held += held
+            pool.spent += spent
+        if pool := self.tokens:
+            pool.held += held_tokens
+            pool.spent += spent_tokens

@@ -32,10 +32,14 @@ class Guard:
     ) -> bool:
         if not isinstance(error, Exception):
             return False
+        self.report(error)
+        return True
+
+    def report(self, error: Exception) -> None:
+        """For `except` on the hot path, where `try` is free and `with` is not."""
         if faults is not None:
             faults.append(error)
         # An exception's text may hold content, so it is only for debug logs.
         name = type(error).__name__
         warn_once((self._doing, name), f"{name} while {self._doing}; the agent goes on")
         log.debug("agenttrace: fault while %s", self._doing, exc_info=error)
-        return True

@@ -4,6 +4,7 @@ The history is never serialised or hashed. A C-speed comparison with the previou
 what is new or edited, and only that is translated.
 """
 
+from collections import deque
 from collections.abc import Sequence
 from itertools import compress, count
 from operator import ne
@@ -20,13 +21,7 @@ class Entry:
 
     def __init__(self, message: Message, model: str) -> None:
         self.message = message
-        self.estimate = tokens.estimate(message.parts)
-        self.bound = tokens.bound(message.parts, model)
-        self.weight = 500  # roughly the bytes that it keeps alive
-        for part in message.parts:
-            self.weight += len(part.text)
-            for media in part.media:
-                self.weight += len(media.data)
+        self.estimate, self.bound, self.weight = tokens.measure(message.parts, model)
         self.notes: Any = None  # the reviewer's
 
 
@@ -48,9 +43,11 @@ class History:
         self.cache_seconds = 0
         self.weight = 0
         self._model = ""
+        self._preamble_size = 0, 0
         self._raw_preamble: tuple[Any, ...] = ()
         # The prompt's size is what the provider last reported, and then what has come since.
         self.reported = 0
+        self.growth = 0
         self.reported_model = ""
         self.unreported: list[Entry] = []
         self.estimate = 0
@@ -60,28 +57,40 @@ class History:
         """Take in the next request. `reply` answered the one before, if anything did."""
         removed: Sequence[Entry] = ()
         order = None
+        messages, known = request.messages, len(self.messages)
         self._model = request.model
         if not request.previous_id:
-            if request.messages[: len(self.messages)] == self.messages:
-                added = self._append(request.messages[len(self.messages) :])
+            if messages[:known] == self.messages:
+                added = self._append(messages[known:], reply)
             else:
-                added, removed, order = self._align(request.messages)
-            self.messages = request.messages
-        elif reply or not self.messages:
-            added = self._append(fresh := [*(reply.messages if reply else ()), *request.messages])
-            if not reply:  # The server holds turns that were never seen here.
-                self.bound = tokens.UNBOUNDED
-            self.messages += fresh
+                added, removed, order = self._align(messages)
+        elif reply:
+            added = self._append([*reply.messages, *messages], reply)
+        elif not known:
+            added = self._append(messages, None)
+            self.bound = tokens.UNBOUNDED  # The server holds turns that were never seen here.
         else:
             added = []  # a failed request, sent again
-        self._take_preamble(request)
+        if request.preamble != self._raw_preamble:
+            self._take_preamble(request)
         self._resize(added, removed, reply)
         return Change(added, removed, order, self.preamble)
 
     def report(self, model: str, context_tokens: int) -> None:
+        self.growth = context_tokens - self.reported if self.reported else 0
         self.reported = self.estimate = self.bound = context_tokens
         self.reported_model = model
         self.unreported = []
+
+    def is_echoed_by(self, messages: list[Any], reply: Reply) -> bool:
+        """Whether `messages` look like this history and then `reply`, word for word."""
+        known = self.messages
+        end = len(known) + len(reply.messages)
+        return (
+            0 < len(known) < end <= len(messages)
+            and messages[len(known) : end] == reply.messages
+            and messages[0] == known[0]
+        )
 
     def excess(self, request: Request) -> int:
         """A bound on what a rewritten request, such as a middleware's, adds to this history."""
@@ -90,11 +99,17 @@ class History:
         fresh = [*edited, *request.messages[len(known) :]]
         size = sum(tokens.bound(self.dialect.message(raw).parts, request.model) for raw in fresh)
         if request.preamble != self._raw_preamble:
-            size += _measure(self.dialect.preamble(request))[1]
+            size += _read_preamble(self.dialect, request)[2]
         return size
 
-    def _append(self, messages: list[Any]) -> list[Entry]:
-        added = [Entry(self.dialect.message(raw), self._model) for raw in messages]
+    def _append(self, messages: list[Any], reply: Reply | None) -> list[Entry]:
+        self.messages += messages
+        added = []
+        if reply and len(reply.messages) == 1 and messages[:1] == reply.messages:
+            added.append(Entry(Message("assistant", reply.parts), self._model))
+            del messages[0]
+        for raw in messages:
+            added.append(Entry(self.dialect.message(raw), self._model))
         self.entries += added
         return added
 
@@ -106,6 +121,7 @@ class History:
         for index in (*differing, *range(len(messages), len(old))):
             loose.setdefault(_likeness(old[index].message), []).append(old[index])
         self.entries = old[: len(messages)]
+        del self.messages[len(messages) :]
         added = []
         for index in (*differing, *range(len(old), len(messages))):
             message = self.dialect.message(messages[index])
@@ -117,6 +133,7 @@ class History:
             else:
                 added.append(entry := Entry(message, self._model))
             self.entries[index : index + 1] = [entry]
+            self.messages[index : index + 1] = [messages[index]]
         removed = [entry for alike in loose.values() for entry in alike]
         appended = not removed and all(self.entries[index] is old[index] for index in differing)
         return added, removed, None if appended else self.entries.copy()
@@ -126,13 +143,14 @@ class History:
         if request.previous_id and self._raw_preamble:  # The server keeps what is left out.
             pairs = zip(raw, self._raw_preamble, strict=True)
             raw = tuple(old if new is None else new for new, old in pairs)
-        if raw == self._raw_preamble:
-            return
+            if raw == self._raw_preamble:
+                return
+            request = request._replace(preamble=raw)
         self._raw_preamble = raw
-        preamble = self.dialect.preamble(request._replace(preamble=raw))
+        preamble, new, bound = _read_preamble(self.dialect, request)
         self.cache_seconds = max(self.cache_seconds, preamble.cache_seconds)
         if preamble[:2] != self.preamble[:2] or self.preamble is _NO_PREAMBLE:
-            (old, _), (new, bound) = _measure(self.preamble), _measure(preamble)
+            old, self._preamble_size = self._preamble_size[0], (new, bound)
             self.estimate += new - old
             self.weight += 8 * (new - old)
             self.bound += bound
@@ -143,7 +161,7 @@ class History:
         for entry in added:
             self.estimate += entry.estimate
             self.bound += entry.bound
-            self.weight += entry.weight
+            self.weight += entry.weight + _ENTRY_BYTES
             if entry.message.cache_seconds > self.cache_seconds:
                 self.cache_seconds = entry.message.cache_seconds
             if entry.message.role == "assistant":
@@ -151,8 +169,8 @@ class History:
         self.unreported += added
         if removed:
             self.estimate = max(0, self.estimate - sum(entry.estimate for entry in removed))
-            self.weight -= sum(entry.weight for entry in removed)
-            whole = _measure(self.preamble)[1] + sum(entry.bound for entry in self.entries)
+            self.weight -= sum(entry.weight + _ENTRY_BYTES for entry in removed)
+            whole = self._preamble_size[1] + sum(entry.bound for entry in self.entries)
             self.bound = min(self.bound, whole)
             self.reported = min(self.reported, self.estimate, self.bound)
         if reply and reply.charges:  # Hidden reasoning comes back larger than it looks.
@@ -160,16 +178,24 @@ class History:
 
 
 _NO_PREAMBLE = Preamble()
+_ENTRY_BYTES = 1000
 
 
-def _measure(preamble: Preamble) -> tuple[int, int]:
-    """Its likely size, and a bound."""
-    estimate = tokens.estimate_text(preamble.system)
-    bound = tokens.bound_text(preamble.system) + preamble.hidden_tokens
-    for _, definition in preamble.tools:
-        estimate += tokens.estimate_text(definition)
-        bound += tokens.bound_text(definition)
-    return estimate, bound
+_recent_preambles: deque[tuple[object, tuple[Preamble, int, int]]] = deque(maxlen=4)
+
+
+def _read_preamble(dialect: Dialect, request: Request) -> tuple[Preamble, int, int]:
+    """The preamble, its likely size and a bound. Conversations mostly start with the same one."""
+    key = dialect, request.preamble
+    for recent, known in tuple(_recent_preambles):
+        if recent == key:
+            return known
+    preamble = dialect.preamble(request)
+    texts = [preamble.system, *(definition for _, definition in preamble.tools)]
+    bound = sum(map(tokens.bound_text, texts)) + preamble.hidden_tokens
+    read = preamble, sum(map(tokens.estimate_text, texts)), bound
+    _recent_preambles.appendleft((key, read))
+    return read
 
 
 def _likeness(message: Message) -> object:

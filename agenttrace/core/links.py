@@ -31,6 +31,7 @@ class Conversation:
         self.answered_tools: set[str] = set()
         self.active_at = 0.0
         self.notes: Any = None  # the reviewer's
+        self.shelf: Shelf | None = None
         self.keys: list[object] = []
         self.said = ""
         self.length = 0  # of the last request that got a reply
@@ -47,8 +48,9 @@ class Shelf:
 
     def put(self, conversation: Conversation) -> list[Conversation]:
         """Returns those that had to go."""
-        self.items[conversation] = conversation.history.weight
-        self._weight += conversation.history.weight
+        conversation.shelf = self
+        self.items[conversation] = weight = conversation.history.weight
+        self._weight += weight
         evicted = []
         while len(self.items) > (1 if self._weight > self._heaviest else self._most):
             self.take(oldest := next(iter(self.items)))
@@ -56,7 +58,8 @@ class Shelf:
         return evicted
 
     def take(self, conversation: Conversation) -> None:
-        self._weight -= self.items.pop(conversation, 0)
+        conversation.shelf = None
+        self._weight -= self.items.pop(conversation)
 
 
 class Links:
@@ -64,52 +67,68 @@ class Links:
         self.waiting = Shelf(10_000, 256 << 20)  # in mid-loop
         self.resting = Shelf(1_000, 32 << 20)  # answered, but a chat may go on
         self._index: dict[object, dict[Conversation, None]] = {}
+        self._unindexed: dict[Conversation, Reply] = {}
 
-    def claim(self, dialect: Dialect, request: Request, run: "Run | None") -> Conversation:
-        """The conversation that `request` continues, or a new one. It is busy until released."""
-        conversation = self._find(dialect, request, run) or Conversation(dialect)
+    def claim(
+        self, dialect: Dialect, request: Request, run: "Run | None", guess: Conversation | None
+    ) -> Conversation:
+        """The conversation that `request` continues, or a new one. It is busy until released.
+
+        A right `guess` spares the look-up, and the indexing that a look-up needs.
+        """
+        if not (
+            (conversation := guess)
+            and conversation.reply
+            and conversation.shelf
+            and conversation.run
+            and (conversation.run is run or (run is None and conversation.run.info.implicit))
+            and conversation.history.dialect is dialect
+            and conversation.history.is_echoed_by(request.messages, conversation.reply)
+        ):
+            conversation = self._find(dialect, request, run) or Conversation(dialect)
         conversation.busy = True
-        self.waiting.take(conversation)
-        self.resting.take(conversation)
+        if conversation.shelf:
+            conversation.shelf.take(conversation)
         return conversation
 
-    def index(self, conversation: Conversation, reply: Reply) -> None:
+    def replied(self, conversation: Conversation, reply: Reply) -> None:
         """From now on the conversation is continued from `reply`."""
-        # After a reply that broke off, the same request may come again.
-        keys = conversation.keys[:_MAX_CANDIDATES] if reply.ending == "broken" else []
-        self.forget(conversation)
-        history = conversation.history
-        conversation.said = _ending_text(reply.parts)
-        conversation.length = len(history.entries)
-        keys.append(reply.id)
-        for part in reply.parts:
-            if part.kind == "tool_use":
-                keys.append(part.id)
-            elif part.kind == "compaction":
-                keys.append(part.text[-100:])
-        if len(conversation.said) >= _TELLING_LENGTH:
-            keys.append(conversation.said)
-        for entry in reversed(history.entries):
-            if entry.message.role != "assistant":
-                keys.append(_prompt_key(entry.message))
-                break
-        conversation.keys = keys
-        for key in keys:
-            self._index.setdefault(key, {})[conversation] = None
+        if reply.ending == "broken":  # It keeps its keys, as the same request may come again.
+            self.index()
+        conversation.length = len(conversation.history.entries)
+        self._unindexed[conversation] = reply
+
+    def index(self) -> None:
+        unindexed, self._unindexed = self._unindexed, {}
+        for conversation, reply in unindexed.items():
+            keys = conversation.keys[-_MAX_CANDIDATES:] if reply.ending == "broken" else []
+            self._forget(conversation)
+            conversation.said = _ending_text(reply.parts)
+            keys += [reply.id, *filter(None, map(_part_key, reply.parts))]
+            if len(conversation.said) >= _TELLING_LENGTH:
+                keys.append(conversation.said)
+            for entry in reversed(conversation.history.entries[: conversation.length][-64:]):
+                if entry.message.role != "assistant":
+                    keys.append(_prompt_key(entry.message))
+                    break
+            conversation.keys = keys
+            for key in keys:
+                self._index.setdefault(key, {})[conversation] = None
 
     def release(self, conversation: Conversation, waiting: bool) -> list[Conversation]:
         """Shelve a conversation, and return the waiting ones that it pushed out."""
         conversation.busy = False
-        if not conversation.keys:
+        if not conversation.length:
             return []
-        self.waiting.take(conversation)
-        self.resting.take(conversation)
+        if conversation.shelf:
+            conversation.shelf.take(conversation)
         evicted = (self.waiting if waiting else self.resting).put(conversation)
         for other in evicted:
-            self.forget(other)
+            self._unindexed.pop(other, None)
+            self._forget(other)
         return evicted if waiting else []
 
-    def forget(self, conversation: Conversation) -> None:
+    def _forget(self, conversation: Conversation) -> None:
         for key in conversation.keys:
             if (sharing := self._index.get(key)) is not None:
                 sharing.pop(conversation, None)
@@ -121,7 +140,7 @@ class Links:
         messages = request.messages
         if request.previous_id:
             return next(self._candidates(request.previous_id, dialect), None)
-        if not messages or not self._index:
+        if not messages:
             return None
         found = self._by_last_turn(dialect, messages, run)
         if found or len(messages) == 1:
@@ -144,7 +163,7 @@ class Links:
             elif replied:
                 break
             for part in message.parts:
-                key = part.text[-100:] if part.kind == "compaction" else part.id
+                key = _part_key(part)
                 if key and (found := _best(self._candidates(key, dialect), messages, run)):
                     return found
         if not replied:
@@ -159,6 +178,7 @@ class Links:
         )
 
     def _candidates(self, key: object, dialect: Dialect) -> Iterator[Conversation]:
+        self.index()
         for conversation in islice(reversed(self._index.get(key, {})), _MAX_CANDIDATES):
             if not conversation.busy and conversation.history.dialect is dialect:
                 yield conversation
@@ -194,6 +214,10 @@ def _extends(conversation: Conversation, messages: list[Any]) -> bool:
 
 def _ending_text(parts: tuple[Part, ...] | list[Part]) -> str:
     return "".join([part.text for part in parts if part.kind == "text"]).strip()[-100:]
+
+
+def _part_key(part: Part) -> str:
+    return part.text[-100:] if part.kind == "compaction" else part.id
 
 
 def _prompt_key(message: Message) -> object:

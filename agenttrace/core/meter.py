@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Mapping
 from threading import RLock
 from typing import Any, TypeAlias
 
-from agenttrace.core import tokens
+from agenttrace.core.billing import price
 from agenttrace.core.budget import Allowance, Budget
 from agenttrace.core.gate import Gate
-from agenttrace.core.guard import Guard, warn_once
+from agenttrace.core.guard import Guard
 from agenttrace.core.iteration import Attempt, Iteration
 from agenttrace.core.links import Conversation, Links
 from agenttrace.core.money import Money
@@ -22,15 +22,13 @@ from agenttrace.core.records import Finding, Outcome, RunEnded, RunInfo, Sink
 from agenttrace.core.review import Reviewer
 from agenttrace.core.run import Run
 from agenttrace.core.stops import RunStopped
-from agenttrace.core.wire import Charge, Dialect, Json, Reply, Terms, Usage
+from agenttrace.core.wire import Dialect, Json, Reply, Terms
 
-# Given a run's id, name, parent and start, gives its span, trace id and span id.
-OpenSpan: TypeAlias = Callable[[str, str, Run | None, float], tuple[Any, str, str]]
+# Given a run's id, name, parent and start, gives a span whose `ids()` are the trace's and its own.
+OpenSpan: TypeAlias = Callable[[str, str, Run | None, float], Any]
 
 # A forced tool call that stays unanswered this long was the output, and not a step.
 OUTPUT_GRACE_SECONDS = 120
-# A provider goes on writing for a moment after a stream is closed, and may think out of sight.
-_UNSEEN_TOKENS, _UNSEEN_TOKENS_PER_SECOND = 4096, 200
 
 _reviewing = Guard("reviewing a run")
 _pricing = Guard("pricing a call")
@@ -76,9 +74,7 @@ class Meter:
             budget = budget.within(policy.ceiling) if budget else policy.ceiling
         allowance = Allowance(budget, now) if budget else None
         id = id or os.urandom(8).hex()
-        span = None
-        if self._open_span:
-            span, info["trace_id"], info["span_id"] = self._open_span(id, name, parent, now)
+        span = self._open_span and self._open_span(id, name, parent, now)
         info.setdefault("ancestors", (*parent.info.ancestors, parent.id) if parent else ())
         inherited = parent.tags if parent else policy.tags
         facts = RunInfo(
@@ -86,7 +82,7 @@ class Meter:
             name=name,
             tags={**inherited, **tags} if tags else inherited,
             started_at=now,
-            limits=allowance.limits() if allowance else {},
+            limits=budget.limits if budget else {},
             command=policy.command,
             **info,
         )
@@ -115,6 +111,7 @@ class Meter:
         now: float,
         conversation: Conversation | None = None,
         appends: bool = False,
+        guess: Conversation | None = None,
         opens: Callable[[], Run] | None = None,
     ) -> Iteration:
         """Link a request to its conversation, unless that is given. `close` must follow.
@@ -126,7 +123,7 @@ class Meter:
         if appends:
             request = request._replace(previous_id="last")
         with self.lock:
-            conversation = conversation or self._links.claim(dialect, request, run)
+            conversation = conversation or self._links.claim(dialect, request, run, guess)
             self._outputs.pop(conversation, None)
             previous, conversation.waiting = conversation.waiting, None
             if previous:
@@ -143,8 +140,8 @@ class Meter:
                 conversation.run, conversation.number = run, run.conversations
             run.calling += 1
             iteration = Iteration(run, conversation, body, terms, request, change, now)
-            if previous:
-                conversation.answered_tools.update([call.name for call in previous.tool_calls])
+            for call in previous.tool_calls if previous else ():
+                conversation.answered_tools.add(call.name)
             self.backlog.append((self._reviewer.asked, iteration, previous))
             if former and former is not run and former.info.implicit:
                 self.end_run(former, conversation.active_at)
@@ -188,10 +185,12 @@ class Meter:
         if reply or billed:
             money, size = max(attempt.held, attempt.held_shared), attempt.held_tokens
             attempt.basis = "incomplete"
-            with _pricing:
-                money, size = self._price(attempt, reply, now)
+            try:
+                money, size = price(attempt, self.gate.policy.prices, now)
+            except Exception as fault:
+                _pricing.report(fault)
         with self.lock:
-            for run in iteration.run.lineage():
+            for run in iteration.run.lineage:
                 run.bill(attempt.bill.cost, attempt.basis, attempt.context_tokens)
             attempt.run_cost = iteration.run.known_cost
             if attempt.number:
@@ -206,8 +205,7 @@ class Meter:
         if not (attempt.lowered and attempt.reply and attempt.reply.ending == "length"):
             return None
         owner, stop = attempt.lowered
-        with self.lock:
-            stopped = self.gate.halt(attempt.iteration, owner, stop)
+        stopped = self.gate.refusals.halt(attempt.iteration, owner, stop)
         stopped.reply = body
         return stopped
 
@@ -215,13 +213,16 @@ class Meter:
         """The model call is over. `outcome` is what an exception from it would make of the run."""
         run, conversation, reply = iteration.run, iteration.conversation, iteration.reply
         iteration.ended_at = conversation.active_at = run.active_at = now
+        if not iteration.request.previous_id:
+            # Until it is reviewed, the request shares the history's equal copies and frees its own.
+            iteration.request.messages[:] = conversation.history.messages
         with self.lock:
             run.calling -= 1
             if iteration.number and not iteration.attempts:
-                self.gate.withdraw(iteration)
+                self.gate.number(iteration, -1)
             whole = reply is not None and reply.ending != "broken"
             if reply and not iteration.is_batch:
-                self._links.index(conversation, reply)
+                self._links.replied(conversation, reply)
                 if reply.context_tokens:
                     conversation.history.report(iteration.request.model, reply.context_tokens)
             if reply and whole:
@@ -248,6 +249,7 @@ class Meter:
     def expire(self, now: float, outputs_after: float = OUTPUT_GRACE_SECONDS) -> None:
         """Stop waiting for conversations that have gone quiet."""
         with self.lock:
+            self._links.index()
             for shelf, seconds in (
                 (self._outputs, outputs_after),
                 (self._links.waiting.items, self.policy.idle_seconds),
@@ -273,41 +275,6 @@ class Meter:
                     review(*arguments)
             if records := self._reviewer.take_records():
                 self._sink(records)
-
-    def _price(self, attempt: Attempt, reply: Reply | None, now: float) -> tuple[Money, int]:
-        request = attempt.request
-        charges = reply.charges if reply else ()
-        exact = bool(reply and reply.complete and charges)
-        unseen = 0
-        if not exact:
-            seen = tokens.estimate(reply.parts) if reply and reply.parts else 0
-            terms = attempt.iteration.terms
-            *others, last = charges or [
-                Charge(request.model, terms, Usage(attempt.iteration.estimate))
-            ]
-            usage = last.usage._replace(output=max(last.usage.output, seen))
-            charges = (*others, last._replace(usage=usage))
-            elapsed = now - attempt.started_at
-            unseen = 3 * seen + _UNSEEN_TOKENS + int(elapsed * _UNSEEN_TOKENS_PER_SECOND)
-        attempt.charges = charges
-        attempt.bill = bill = self.policy.prices.bill(charges, now)
-        attempt.basis = "incomplete" if bill.unpriced else "exact" if exact else "estimated"
-        if reply:
-            attempt.context_tokens = reply.context_tokens or attempt.iteration.estimate
-        for model in filter(None, bill.unpriced):  # A recording may name none.
-            warn_once(("unpriced", model), _UNPRICED.format(model[:200]))
-        money, size = bill.ceiling, sum([charge.usage.tokens for charge in charges])
-        if exact:
-            return money, size
-        # The true bill is unknown, so budgets keep what it may plausibly come to.
-        held = attempt.held_shared or attempt.held
-        if not (reply and reply.charges):
-            spare = max(0, attempt.held_output - unseen) if reply else 0
-            return max(money, held - spare * attempt.output_rate), max(
-                size, attempt.held_tokens - spare
-            )
-        unseen = max(0, min(unseen, attempt.held_output - usage.output))
-        return money + unseen * attempt.output_rate, size + unseen
 
     def _take_reply(self, iteration: Iteration, reply: Reply) -> None:
         run, conversation = iteration.run, iteration.conversation
@@ -369,9 +336,3 @@ class Meter:
         with self._review_lock:
             self.catch_up()
             return self._reviewer.findings(run)
-
-
-_UNPRICED = (
-    "no price is known for {!r}, so costs that include it are incomplete. "
-    "Set one with agenttrace.configure(prices=...) or AGENTTRACE_PRICES."
-)

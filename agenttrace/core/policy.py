@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 from agenttrace.core.budget import Budget
@@ -36,3 +37,7 @@ class Policy:
     silence: frozenset[str] = frozenset()
     capture_content: bool = False
     keep_evidence: bool = False
+
+    @cached_property
+    def shares(self) -> bool:
+        return bool(self.shared_budgets or self.command_account)

@@ -1,5 +1,6 @@
 """A run: what is named, tagged, budgeted and billed."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
@@ -34,6 +35,14 @@ class Run:
         self.allowance = allowance
         self.span = span
         self.parent = parent
+        # This run, and then its ancestors in this process.
+        self.lineage: tuple[Run, ...] = (self, *parent.lineage) if parent else (self,)
+        self.allowances: tuple[tuple[Run, Allowance], ...] = parent.allowances if parent else ()
+        self.context_limit: float = parent.context_limit if parent else math.inf
+        if allowance:
+            self.allowances = ((self, allowance), *self.allowances)
+            if (most := allowance.budget.context_tokens) is not None:
+                self.context_limit = min(self.context_limit, most)
         self._read_findings = read_findings
         self.notes: Any = None  # the reviewer's
 
@@ -73,7 +82,7 @@ class Run:
 
     @property
     def trace_id(self) -> str | None:
-        return self.info.trace_id or None
+        return (self.span.ids()[0] or None) if self.span else None
 
     @property
     def cost_usd(self) -> Decimal:
@@ -125,13 +134,6 @@ class Run:
     @property
     def known_cost(self) -> Money | None:
         return self.cost if self.priced or self.basis != "incomplete" else None
-
-    def lineage(self) -> "list[Run]":
-        """This run, then its ancestors in this process."""
-        runs = [self]
-        while parent := runs[-1].parent:
-            runs.append(parent)
-        return runs
 
     def bill(self, cost: Money | None, basis: Basis, context_tokens: int) -> None:
         if cost:

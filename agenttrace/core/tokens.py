@@ -34,35 +34,41 @@ def estimate_text(text: str) -> int:
 
 
 def estimate(parts: Iterable[Part]) -> int:
-    total = 0
-    for kind, text, _, name, value, _, media in parts:
-        size = bound_text(text)
-        if value is not None:
-            # A thinking block's signature is its text again, in full and encrypted.
-            extra = _size(value, 3)
-            size = max(size, extra * 3 // 4) if kind == "thinking" else size + extra
-        total += -(-(size + len(name)) // _BYTES_A_TOKEN)
-        for item in media:
-            total += _estimate_media(item)
-    return total
+    return measure(parts)[0]
 
 
 def bound(parts: Iterable[Part], model: str = "") -> int:
-    """Pass the model where it is known: images are counted differently by each."""
-    total = 0
-    for _, text, tool_id, name, value, _, media in parts:
-        total += bound_text(text) + _FRAMING
+    return measure(parts, model)[1]
+
+
+def measure(parts: Iterable[Part], model: str = "") -> tuple[int, int, int]:
+    """The likely tokens, a bound on them, and roughly the bytes that the parts keep alive.
+
+    Pass the model where it is known: images are counted differently by each.
+    """
+    likely = most = weight = 0
+    for kind, text, tool_id, name, value, _, media in parts:
+        size = bound_text(text)
+        most += size + _FRAMING
         if tool_id or name:
-            total += len(tool_id) + bound_text(name) + _TOOL_FRAMING
+            most += len(tool_id) + bound_text(name) + _TOOL_FRAMING
         if value is not None:
-            total += _size(value, _VALUE_FRAMING)
+            extra, values = _size(value)
+            most += extra + _VALUE_FRAMING * values
+            extra += 3 * values
+            # A thinking block's signature is its text again, in full and encrypted.
+            size = max(size, extra * 3 // 4) if kind == "thinking" else size + extra
+        likely += -(-(size + len(name)) // _BYTES_A_TOKEN)
+        weight += size
         for item in media:
-            total += _FRAMING + _bound_media(item, model)
-    return total
+            likely += _estimate_media(item)
+            most += _FRAMING + _bound_media(item, model)
+            weight += len(item.data)
+    return likely, most, weight
 
 
-def _size(value: Any, framing: int) -> int:
-    """About the bytes of a JSON value, without writing it out."""
+def _size(value: Any) -> tuple[int, int]:
+    """About the bytes of a JSON value, without writing it out, and how many values it holds."""
     total = 0
     values = [value]
     for item in values:
@@ -75,7 +81,7 @@ def _size(value: Any, framing: int) -> int:
             values += item
         else:
             total += len(str(item))
-    return total + framing * len(values)
+    return total, len(values)
 
 
 def _patches(image: Media) -> int | None:

@@ -29,7 +29,7 @@ class Submission(Call):
         with _metering:
             runtime = process.runtime()
             run, policy = runtime.current_run(), runtime.meter.policy
-            limited = any(r.allowance for r in run.lineage()) if run else policy.budget
+            limited = run.allowances if run else policy.budget
             if limited or policy.ceiling or policy.shared_budgets or policy.command_account:
                 terms = terms._replace(tier="batch")
                 opened = runtime.meter.open(dialect, {}, terms, run, time.time())
@@ -44,7 +44,7 @@ class Submission(Call):
     def failed(self, error: BaseException, billed: bool) -> None:
         self._charge(billed)
 
-    def _gate(self, attempt: Attempt) -> Admission:
+    def _gate(self, attempt: Attempt, now: float) -> Admission:
         iteration = self.iteration
         attempt.id = f"{iteration.run.id}-batch-{time.time_ns()}"
         requests = [iteration.dialect.request(body, iteration.terms) for body in self.bodies]
@@ -87,7 +87,7 @@ class Results:
             iteration.is_batch = True
             with meter.lock:
                 meter.gate.number(iteration)
-            iteration.span = self._runtime.delivery.tracing.open_iteration(iteration)
+            iteration.span = self._run.span and self._run.span.open_iteration(iteration.number, now)
             attempt = meter.attempt(iteration, body)
             attempt.id = key
             meter.send(attempt, now)

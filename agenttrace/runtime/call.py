@@ -12,7 +12,7 @@ A fault of ours is swallowed at each step, and leaves the request as it was.
 import json
 import time
 from collections.abc import Awaitable, Callable, Generator
-from contextlib import suppress
+from contextlib import closing, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeAlias
@@ -32,6 +32,7 @@ AsyncCounter: TypeAlias = Callable[[Json], Awaitable[int | None]]
 # The latest iteration that asked for tools here, which tells `@tool` where it belongs.
 last_iteration: ContextVar[Iteration | None] = ContextVar("agenttrace_iteration", default=None)
 
+_JSON = json.JSONDecoder()
 _MAX_BACKLOG = 20_000
 _metering = Guard("metering a call")
 
@@ -62,63 +63,60 @@ class Call:
         `run` defaults to the current one, or with `opens`, to the conversation's own.
         """
         call = None
-        with _metering:
+        try:
             runtime = process.runtime()
-            meter, now = runtime.meter, time.time()
+            meter, now, latest = runtime.meter, time.time(), last_iteration.get()
             if runtime.chores or len(meter.backlog) > _MAX_BACKLOG:
                 runtime.catch_up()
-            run = run or (None if opens else runtime.current_run())
-            iteration = meter.open(dialect, body, terms, run, now, opens=opens)
+            run, guess = run or runtime.current_run(), latest.conversation if latest else None
+            iteration = meter.open(dialect, body, terms, run, now, guess=guess)
             call = cls(runtime, iteration)
-            try:
-                meter.begin(iteration, now)
-                iteration.span = runtime.delivery.tracing.open_iteration(iteration)
-            except RunStopped as stop:
-                call.stop = stop
-        if call and call.stop:
-            call.close(call.stop)
-            raise call.stop
+            meter.begin(iteration, now)
+            if above := iteration.run.span:
+                iteration.span = above.open_iteration(iteration.number, now)
+        except RunStopped as stop:
+            assert call
+            call.close(stop)
+            raise stop from None
+        except Exception as fault:
+            _metering.report(fault)
         return call
 
     def admit(self, body: Json, counter: Counter | None = None) -> Json:
         """Reserve for one attempt, and return the body to send."""
-        steps = self._admission(body)
-        try:
-            answer: Any = None
-            while effect := steps.send(answer):
-                answer = None
-                if isinstance(effect, Sleep):
-                    time.sleep(effect.seconds)
-                elif isinstance(effect, Reserve):
-                    answer = self._reserve(effect)
-                else:
-                    with suppress(Exception):  # Gateways lack it, and it has a rate limit.
-                        answer = counter(effect.body) if counter else None
-                    answer = _tightened(effect, answer)
-        finally:
-            steps.close()
-        return self.attempt.body if self.attempt else body
+        if steps := self._start_attempt(body):
+            with closing(steps):
+                answer: Any = None
+                while effect := steps.send(answer):
+                    answer = None
+                    if isinstance(effect, Sleep):
+                        time.sleep(effect.seconds)
+                    elif isinstance(effect, Reserve):
+                        answer = self._reserve(effect)
+                    else:
+                        with suppress(Exception):  # Gateways lack it, and it has a rate limit.
+                            answer = counter(effect.body) if counter else None
+                        answer = _tightened(effect, answer)
+        return self._send(body)
 
     async def aadmit(self, body: Json, counter: AsyncCounter | None = None) -> Json:
         """`admit`, without blocking the event loop."""
-        import anyio
+        if steps := self._start_attempt(body):
+            from anyio import sleep, to_thread
 
-        steps = self._admission(body)
-        try:
-            answer: Any = None
-            while effect := steps.send(answer):
-                answer = None
-                if isinstance(effect, Sleep):
-                    await anyio.sleep(effect.seconds)
-                elif isinstance(effect, Reserve):
-                    answer = await anyio.to_thread.run_sync(self._reserve, effect)
-                else:
-                    with suppress(Exception):  # Gateways lack it, and it has a rate limit.
-                        answer = await counter(effect.body) if counter else None
-                    answer = await anyio.to_thread.run_sync(_tightened, effect, answer)
-        finally:
-            steps.close()
-        return self.attempt.body if self.attempt else body
+            with closing(steps):
+                answer: Any = None
+                while effect := steps.send(answer):
+                    answer = None
+                    if isinstance(effect, Sleep):
+                        await sleep(effect.seconds)
+                    elif isinstance(effect, Reserve):
+                        answer = await to_thread.run_sync(self._reserve, effect)
+                    else:
+                        with suppress(Exception):
+                            answer = await counter(effect.body) if counter else None
+                        answer = await to_thread.run_sync(_tightened, effect, answer)
+        return self._send(body)
 
     def failed(self, error: BaseException, billed: bool) -> None:
         """No response came. `billed` if the provider may have done the work, as on a timeout."""
@@ -134,21 +132,23 @@ class Call:
 
     def read(self, content: bytes) -> None:
         """Take a whole body. Raises `RunStopped` if the budget cut the reply short."""
-        self.feed(content)
-        self.end_body()
+        if type(self._reader) is not WholeBody:
+            self.feed(content)
+            self.end_body()
+        elif stop := self._settle(_decode(content), "", True):
+            self._raise(stop)
 
     def feed(self, chunk: bytes) -> None:
         """Take the body's next bytes. Raises like `read`."""
         if not (reader := self._reader) or not (attempt := self.attempt):
             return
         done = False
-        try:  # Entering the guard for each chunk would cost more than the work does.
+        try:
             done = reader.feed(chunk)
             if not attempt.first_token_at and attempt.request.stream and b"delta" in chunk:
                 attempt.first_token_at = time.time()
-        except Exception:
-            with _metering:
-                raise
+        except Exception as fault:
+            _metering.report(fault)
         if done:
             self.end_body()
 
@@ -168,48 +168,67 @@ class Call:
         """No more attempts will follow."""
         if self._closed or self._put_off(self.close, error):
             return
-        self.end_body(error, abandoned=True)
+        if self.attempt:
+            self.end_body(error, abandoned=True)
         runtime, iteration = self.runtime, self.iteration
         if runtime.calls.pop(self, True):  # Another thread was first.
             return
         self._closed = True
-        with _metering:
+        try:
             if error and not iteration.error:
                 iteration.error = type(error).__name__
-            # An exception after a whole reply, such as a failed validation, is the agent's affair.
-            runtime.meter.close(iteration, time.time(), process.outcome_of(error))
+            runtime.meter.close(
+                iteration, time.time(), process.outcome_of(error) if error else None
+            )
             if iteration.tool_calls:
                 last_iteration.set(iteration)
             ended = iteration.run.closed_at or iteration.request.forces_tool == "named"
-            if runtime.flushes_each_run and ended and iteration.run.info.implicit:
+            if ended and runtime.flushes_each_run and iteration.run.info.implicit:
                 runtime.flush()
+        except Exception as fault:
+            _metering.report(fault)
 
     def give_up(self) -> None:
         """End the call now, whatever it waits for."""
         self.close()
 
-    def _admission(self, body: Json) -> Generator[Effect | None, Any, None]:
-        """Yields effects, then None. Gives back what it holds unless it gets that far."""
-        self.end_body(abandoned=True)  # A middleware left the attempt before unread.
-        meter = self.runtime.meter
-        stop = None
+    def _start_attempt(self, body: Json) -> Generator[Effect | None, Any, None] | None:
+        """The steps that are left before the attempt may be sent, if there are any."""
+        if self.attempt:  # A middleware left the one before unread.
+            self.end_body(abandoned=True)
         try:
-            with _metering:
-                attempt = self.attempt = meter.attempt(self.iteration, body)
-                try:
-                    yield from self._gate(attempt)
-                except RunStopped as error:
-                    stop = error
-            self._raise(stop)
-        except BaseException:
-            self._settle(None)
-            raise
-        if self.attempt:
-            meter.send(self.attempt, time.time())
+            attempt = self.attempt = self.runtime.meter.attempt(self.iteration, body)
+            admission = self._gate(attempt, time.time())
+        except Exception as error:
+            self._turn_back(error)
+            return None
+        return self._follow(admission) if admission else None
+
+    def _follow(self, admission: Admission) -> Generator[Effect | None, Any, None]:
+        """Yields the effects, and then None."""
+        try:
+            yield from admission
+        except BaseException as error:
+            self._turn_back(error)
         yield None
 
-    def _gate(self, attempt: Attempt) -> Admission:
-        return self.runtime.meter.gate.admit(attempt, self._clock)
+    def _turn_back(self, error: BaseException) -> None:
+        """A stop or a cancellation gives back what is held. After a fault, the request goes on."""
+        if isinstance(error, Exception) and not isinstance(error, RunStopped):
+            _metering.report(error)
+            return
+        self._settle(None)
+        self._raise(error if isinstance(error, RunStopped) else None)
+        raise error
+
+    def _send(self, body: Json) -> Json:
+        if not (attempt := self.attempt):
+            return body
+        self.runtime.meter.send(attempt, time.time())
+        return attempt.body
+
+    def _gate(self, attempt: Attempt, now: float) -> Admission | None:
+        return self.runtime.meter.gate.admit(attempt, now, self._clock)
 
     def _clock(self) -> float:
         if self.runtime.chores:  # A dropped stream may hold what this call waits for.
@@ -224,8 +243,7 @@ class Call:
         except ConnectionError as error:
             return error
         except Exception as error:
-            with _metering:
-                raise
+            _metering.report(error)
             return ConnectionError(f"the ledger failed with {type(error).__name__}")
 
     def _settle(self, body: Any, error: str = "", billed: bool = False) -> RunStopped | None:
@@ -235,17 +253,21 @@ class Call:
         if not (attempt := self.__dict__.pop("attempt", None)):  # Another thread was first.
             return None
         self._reader = reply = None
-        with _metering:
+        try:
             if isinstance(body, dict):
                 reply = self.iteration.dialect.reply(body, attempt.request)
-        if reply and reply.complete and reply.ending != "broken" and error == "abandoned":
+        except Exception as fault:
+            _metering.report(fault)
+        if error == "abandoned" and reply and reply.complete and reply.ending != "broken":
             error = ""
-        with _metering:
+        try:
             money = runtime.meter.settle(attempt, time.time(), reply, error, billed)
             if attempt.shared and (ledger := runtime.delivery.ledger):
                 ledger.shared.settle(attempt.id, money, attempt.basis != "exact")
             if attempt.lowered:
                 return runtime.meter.cut_short(attempt, body)
+        except Exception as fault:
+            _metering.report(fault)
         return None
 
     def _put_off(self, step: Callable[..., object], *arguments: object) -> bool:
@@ -270,10 +292,14 @@ class WholeBody:
         return False
 
     def body(self) -> Any:
-        try:
-            return json.loads(b"".join(self._chunks))
-        except (ValueError, RecursionError):
-            return None
+        return _decode(b"".join(self._chunks))
+
+
+def _decode(content: bytes) -> Any:
+    try:
+        return _JSON.raw_decode(content.decode().lstrip("\ufeff \t\r\n"))[0]
+    except (ValueError, RecursionError):
+        return None
 
 
 def _tightened(ask: Count, counted: object) -> int | None:

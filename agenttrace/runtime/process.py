@@ -217,7 +217,7 @@ def reset() -> None:
 
 def _left_of(run: Run, now: float) -> Budget | None:
     budget = None
-    for owner in run.lineage():
+    for owner in run.lineage:
         if owner.allowance:
             used = owner.allowance.used(now)
             left: dict[str, Any] = {

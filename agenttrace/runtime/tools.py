@@ -69,7 +69,6 @@ def _start(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Activity
     if runtime := process.started():
         with _timing:
             run, here = runtime.current_run(), last_iteration.get()
-            tracing = runtime.delivery.tracing
             with runtime.meter.lock:
                 others = reversed(run.waiting) if run else runtime.meter.waiting()
                 candidates = [
@@ -82,12 +81,15 @@ def _start(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Activity
                     failed = iteration.tool_runs.get(position)
                     iteration.tool_runs[position] = None
             if iteration:
-                span = tracing.open_tool(iteration, position)
+                title = iteration.tool_calls[position].name
+                span = iteration.span and iteration.span.open_tool(position, title, time.time())
                 return _OpenTool(iteration, position, span, failed)
             if run:  # No reply asked for it in so many words, as when actions are written as text.
-                for owner in run.lineage():
+                for owner in run.lineage:
                     owner.unasked_tools.add(name)
-                return _OpenTool(None, 0, tracing.open_unasked_tool(run, name))
+                return _OpenTool(
+                    None, 0, run.span and run.span.open_unasked_tool(name, time.time())
+                )
     return Activity()
 
 

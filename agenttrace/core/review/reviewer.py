@@ -60,6 +60,9 @@ class Reviewer:
 
     def started(self, run: Run) -> None:
         run.notes = RunNotes(run.info.id)
+        if run.span:
+            trace_id, span_id = run.span.ids()
+            run.info = run.info._replace(trace_id=trace_id, span_id=span_id)
         self._records.append(RunStarted(run.info))
 
     def found(
@@ -72,7 +75,7 @@ class Reviewer:
         first = key not in notes.findings
         if not (finding := tally(notes.findings, key, news, alert)):
             return
-        for ancestor in run.lineage()[1:]:
+        for ancestor in run.lineage[1:]:
             tally(ancestor.notes.child_findings, key, news, alert)
         if alert := alert and news.kind not in notes.alerted:
             notes.alerted.add(news.kind)
@@ -181,6 +184,7 @@ class Reviewer:
     def ended(self, run: Run, record: RunEnded) -> None:
         notes: RunNotes = run.notes
         notes.ended = True
+        record = record._replace(run=run.info)
         notes.series.clear()
         with _checking:
             shares, last = notes.shares.close(), max(run.numbered, 1)

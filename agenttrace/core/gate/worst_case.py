@@ -43,30 +43,29 @@ def worst_case(
     prices: PriceBook, request: Request, prompt: int, cache_seconds: int, now: float
 ) -> WorstCase:
     """For a prompt of at most `prompt` tokens, on every model that the request may reach."""
-    passes = request.server_passes
-    extra_input = SERVER_TOOL_TOKENS if request.server_tools else 0
-    extra_output = SERVER_PASS_OUTPUT * passes
-    read = prompt * (1 + passes) + extra_input
+    passes, terms = request.server_passes, request.terms
+    largest = prompt + SERVER_TOOL_TOKENS * request.server_tools
+    read, written = largest + prompt * passes, SERVER_PASS_OUTPUT * passes
     cache_seconds = max(cache_seconds, request.cache_seconds)
-    hops = ((request.model, request.max_output), *request.fallbacks)
-    fixed = input_rate = output_rate = most = 0
+    fixed = input_rate = output_rate = most = hops = 0
     unpriced = ""
-    for model, max_output in hops:
-        rates, known = prices.dearest(model, request.terms, prompt + extra_input, now)
+    for model, limit in ((request.model, request.max_output), *request.fallbacks):
+        rates, known = prices.dearest(model, terms, largest, now)
         rate = rates.input
         if cache_seconds:
             long = cache_seconds > _SHORT_CACHE_SECONDS
             rate = max(rate, rates.cache_write, rates.cache_write_long if long else 0)
-        fixed += read * rate + extra_output * rates.output + request.server_searches * rates.search
+        fixed += read * rate + written * rates.output + request.server_searches * rates.search
         input_rate += rate
-        output_rate += rates.output * request.choices
-        limit = max_output or request.max_output
-        most = max(most, prices.max_output(model, request.terms) if limit is None else limit)
+        output_rate += rates.output
+        hops += 1
+        limit = limit or request.max_output
+        most = max(most, prices.max_output(model, terms) if limit is None else limit)
         if not known:
             unpriced = model
     return WorstCase(
-        Need(fixed, output_rate),
-        Need((read + extra_output) * len(hops), request.choices * len(hops)),
+        Need(fixed, output_rate * request.choices),
+        Need((read + written) * hops, hops * request.choices),
         prompt,
         input_rate,
         most,
