@@ -54,7 +54,7 @@ class OneRun:
         run.bill(totals.cost, totals.basis, stored.peak_context)
         run.count = totals.iterations
         if allowance := run.allowance:
-            allowance.spend(totals.cost or 0, 0)
+            allowance.move(0, 0, totals.cost or 0, 0)
             allowance.iterations, allowance.peak_context = run.count, run.peak_context
         processes = [child for child in stored.children if len(child.info.ancestors) == 1]
         for child in stored.children:

@@ -124,9 +124,14 @@ class Links:
             conversation.shelf.take(conversation)
         evicted = (self.waiting if waiting else self.resting).put(conversation)
         for other in evicted:
-            self._unindexed.pop(other, None)
-            self._forget(other)
+            self.drop(other)
         return evicted if waiting else []
+
+    def drop(self, conversation: Conversation) -> None:
+        if conversation.shelf:
+            conversation.shelf.take(conversation)
+        self._unindexed.pop(conversation, None)
+        self._forget(conversation)
 
     def _forget(self, conversation: Conversation) -> None:
         for key in conversation.keys:

@@ -262,9 +262,7 @@ class Meter:
         """Let go of a conversation that is known to be over."""
         with self.lock:
             self._give_up(conversation)
-            self._links.waiting.take(conversation)
-            self._links.resting.take(conversation)
-            self._links.forget(conversation)
+            self._links.drop(conversation)
 
     def catch_up(self) -> None:
         """Review all that has happened, and hand the records to the sink."""

@@ -10,7 +10,7 @@ from agenttrace.core.prices import PriceBook
 from agenttrace.core.records import CallRecord
 from agenttrace.core.report import RunDetail, Totals, usd_json
 from agenttrace.core.wire import Json, Request
-from agenttrace.core.worst_case import worst_case
+from agenttrace.core.gate.worst_case import worst_case
 
 
 class WouldStop(NamedTuple):
