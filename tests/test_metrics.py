@@ -194,8 +194,7 @@ import os, sys
 from metric_records import CALL, RUN, TOOL
 from agenttrace.core.records import RunStarted
 from agenttrace.outputs import multiprocess
-from agenttrace.outputs.metrics import metrics_sink
-from prometheus_client import REGISTRY
+from agenttrace.outputs.metrics import metrics_sink, serve
 
 sink = metrics_sink(None, lambda: None)
 sink([RunStarted(RUN), CALL])
@@ -206,7 +205,7 @@ for pair in range(250):
             sink([RunStarted(RUN), CALL, tool])
             os._exit(0)  # with its run still open
     os.wait(), os.wait()
-list(REGISTRY.collect())
+serve(int(sys.argv[1]))
 print(flush=True)
 sys.stdin.read()
 """
@@ -215,14 +214,18 @@ sys.stdin.read()
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_500_worker_restarts_leave_few_files_and_no_dead_runs(tmp_path, registry):
     multiprocess.MultiProcessCollector(registry, str(tmp_path))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
     with subprocess.Popen(
-        [sys.executable, "-c", RESTARTS],
+        [sys.executable, "-c", RESTARTS, str(port)],
         env=os.environ | {"PROMETHEUS_MULTIPROC_DIR": str(tmp_path)},
         cwd=TESTS,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
     ) as server:
         assert server.stdout.readline() == b"\n"
+        with urlopen(f"http://127.0.0.1:{port}/metrics") as response:
+            assert b'agenttrace_active_runs{agent="refund"} 1.0' in response.read()
         assert total(registry, "active_runs") == 1
     assert total(registry, "calls_total") == 501
     assert total(registry, "cost_usd_total") == pytest.approx(50.1)

@@ -24,8 +24,9 @@ def spent(tag: str = "''") -> str:
     """The range's spend: whole hours from their sums, and the minutes at each end from calls."""
     if tag == "''":
         value, tagged = "''", ""
-    else:
-        value, tagged = "t.value", f"JOIN tags t ON t.run = c.run AND t.name = {tag}"
+    else:  # a plain join would read every run's tags
+        lookup = f"SELECT value FROM tags WHERE run = c.run AND name = {tag} LIMIT 1"
+        value, tagged = "t.value", f"CROSS JOIN LATERAL ({lookup}) t"
     return f"""(
         SELECT hour, agent, model, value, calls, exact + estimated AS cost, cache_savings,
             unpriced_calls AS unpriced

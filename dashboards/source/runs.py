@@ -1,7 +1,7 @@
 """Lists of runs, each leading to its own dashboard."""
 
 from dashboards.source.panels import COUNT, DATE, SECONDS, USD, board, rows
-from dashboards.source.sql import CHOSEN_RUN, RUN_URL, TOP_RUNS, variables
+from dashboards.source.sql import RUN_URL, TOP_RUNS, top_runs, variables
 
 
 def listing(title: str, about: str, which: str, order: str, height: int = 10) -> object:
@@ -34,8 +34,7 @@ DASHBOARD = board(
         listing(
             "Live runs",
             "Runs in progress, whenever they began, dearest first; `agenttrace stop RUN` ends one.",
-            "report_runs r WHERE ended_at IS NULL AND outcome = 'running' AND depth = 0"
-            f" AND {CHOSEN_RUN}",
+            top_runs("ended_at IS NULL AND outcome = 'running'"),
             "cost DESC",
             height=7,
         ),

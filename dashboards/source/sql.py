@@ -11,12 +11,21 @@ _AGENTS, _MODELS = "(${agent:sqlstring})", "(${model:sqlstring})"
 # PostgreSQL folds these tests away when the choice is All.
 AGENT = f"({_ALL} IN {_AGENTS} OR agent IN {_AGENTS})"
 MODEL = f"({_ALL} IN {_MODELS} OR model IN {_MODELS})"
-# For `report_runs r`. A top-level run matches a model that any run under it called.
-CHOSEN_RUN = f"""{AGENT} AND ({_ALL} IN {_MODELS}
-    OR EXISTS (SELECT FROM spend s WHERE s.run = r.key AND s.model IN {_MODELS})
-    OR r.key IN (SELECT c.root FROM runs c JOIN spend s ON s.run = c.key
-        WHERE c.depth > 0 AND s.model IN {_MODELS}))"""
-TOP_RUNS = f"report_runs r WHERE depth = 0 AND started_at BETWEEN {FROM} AND {TO} AND {CHOSEN_RUN}"
+
+
+def top_runs(condition: str) -> str:
+    """The chosen top-level runs. One matches a model that it or any run under it called."""
+    # Keys rise with time, so this keeps the search for models to recent rows. The sum stops
+    # PostgreSQL from looking for it by walking up from the oldest run.
+    first = f"(SELECT min(key + 0) FROM report_runs WHERE {condition})"
+    return f"""report_runs WHERE depth = 0 AND {condition} AND {AGENT} AND ({_ALL} IN {_MODELS}
+        OR key IN (WITH since AS (SELECT {first} AS key)
+            SELECT run FROM spend WHERE run >= (TABLE since) AND model IN {_MODELS}
+            UNION ALL SELECT root FROM runs child WHERE depth > 0 AND root >= (TABLE since)
+                AND (SELECT bool_or(model IN {_MODELS}) FROM spend WHERE run = child.key)))"""
+
+
+TOP_RUNS = top_runs(f"started_at BETWEEN {FROM} AND {TO}")
 
 
 def variables() -> list[object]:

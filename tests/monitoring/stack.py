@@ -112,6 +112,9 @@ class Stack(ExitStack):
                 self.send_response(200)
                 self.end_headers()
 
+            def log_message(self, *args):
+                pass
+
         server = self.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
         threading.Thread(target=server.serve_forever).start()
         self.callback(server.shutdown)
