@@ -1,9 +1,11 @@
 """`agenttrace analyze`."""
 
+import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -92,6 +94,10 @@ def command(
         raise click.ClickException("the ledger is off: set --ledger or AGENTTRACE_LEDGER to one")
     budget = Budget(**{name: given.pop(name) for name in _FLAGS})
     policy = process.settings().updated({k: v for k, v in given.items() if v}).policy()
+
+    # Most of what is made here is kept, and the usual threshold spends a fifth of the time on it.
+    click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(20_000)
 
     problems: list[Unreadable] = []
     results: list[_Result] = []

@@ -14,7 +14,16 @@ from agenttrace.providers.reading import as_dict, as_list, as_text, dicts
 
 _ROLES = ("user", "assistant", "system", "developer", "tool", "function")
 _ITEM_TYPES = ("_call", "_output", "reasoning", "compaction", "item_reference")
-_SETTINGS = ("model", "system", "instructions", "tools", "functions", "tool_choice")
+_ANTHROPIC_BLOCKS = frozenset({"tool_use", "tool_result", "server_tool_use", "image", "document"})
+_SETTINGS = {
+    "model",
+    "system",
+    "instructions",
+    "tools",
+    "functions",
+    "tool_choice",
+    "cache_control",
+}
 
 
 class _Conversation(NamedTuple):
@@ -30,7 +39,10 @@ def read_dump(source: Source, items: Iterable[Item], model: str | None) -> Recor
     """`model` takes the place of any that the dump names."""
     conversations = _conversations(source, items)
     messages = [message for each in conversations for message in each.messages]
-    dialect = _dialect(messages)
+    for settings, held in conversations:
+        names = (as_text(holder.get("model")) for holder in (settings, *held))
+        settings["model"] = model or next(filter(None, names), "")
+    dialect = _dialect(messages, conversations[0].settings["model"])
     first = next((i for i, message in enumerate(messages) if _is_reply(message, dialect)), None)
     if first is None:
         raise Unreadable(source.name, "it has no assistant message, so no model call")
@@ -94,8 +106,8 @@ def _checked(source: Source, messages: list[Any], line: int) -> list[Json]:
     return kept
 
 
-def _dialect(messages: list[Json]) -> Dialect:
-    """Plain text is spelt alike in all three."""
+def _dialect(messages: list[Json], model: str) -> Dialect:
+    """Plain text is spelt alike in all three, and then the model tells."""
     for message in messages:
         kinds = [as_text(block.get("type")) for block in dicts(message.get("content"))]
         if "role" not in message or any(k.startswith(("input_", "output_")) for k in kinds):
@@ -103,7 +115,9 @@ def _dialect(messages: list[Json]) -> Dialect:
         calls = message.get("tool_calls") or message.get("function_call")
         if calls or message["role"] in ("tool", "function") or "image_url" in kinds:
             return CHAT
-    return MESSAGES
+        if not _ANTHROPIC_BLOCKS.isdisjoint(kinds):
+            return MESSAGES
+    return MESSAGES if "claude" in model or not model else CHAT
 
 
 def _is_reply(message: Json, dialect: Dialect) -> bool:
@@ -116,14 +130,12 @@ def _turns(
     number: int, conversation: _Conversation, dialect: Dialect, model: str | None, at: float
 ) -> Iterator[Turn]:
     settings, messages = conversation
-    named = model or as_text(settings.get("model"))
-    named = named or next(filter(None, (as_text(m.get("model")) for m in messages)), "")
     key = "input" if dialect is RESPONSES else "messages"
-    for asked, replied in _exchanges(messages, dialect):
+    for position, (asked, replied) in enumerate(_exchanges(messages, dialect)):
         reply = _reply(replied, dialect) if replied else None
         if reply and model:
             reply["model"] = model
-        yield Turn(number, {**settings, "model": named, key: asked}, reply, at, at)
+        yield Turn(number, {**settings, key: asked}, position > 0, reply, at, at)
 
 
 def _exchanges(messages: list[Json], dialect: Dialect) -> Iterator[tuple[list[Json], list[Json]]]:
@@ -136,7 +148,8 @@ def _exchanges(messages: list[Json], dialect: Dialect) -> Iterator[tuple[list[Js
             yield asked, replied
             asked, replied = [], []
         (replied if is_reply else asked).append(message)
-    yield asked, replied
+    if asked or replied:
+        yield asked, replied
 
 
 def _reply(replied: list[Json], dialect: Dialect) -> Json:

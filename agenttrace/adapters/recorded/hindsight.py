@@ -5,12 +5,12 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from agenttrace.core.budget import Budget
+from agenttrace.core.gate.worst_case import worst_case
 from agenttrace.core.money import Money, parse_usd
 from agenttrace.core.prices import PriceBook
 from agenttrace.core.records import CallRecord
 from agenttrace.core.report import RunDetail, Totals, usd_json
 from agenttrace.core.wire import Json, Request
-from agenttrace.core.gate.worst_case import worst_case
 
 
 class WouldStop(NamedTuple):

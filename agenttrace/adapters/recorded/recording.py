@@ -11,11 +11,12 @@ class Turn(NamedTuple):
     """One model call. A turn without a reply hands over a conversation's last messages."""
 
     conversation: int
-    body: Json  # the request, with only the messages that the model has not seen or written
+    body: Json  # the request
+    appends: bool  # whether it holds only what follows the last reply, and not the whole history
     reply: Json | None
     started_at: float
     ended_at: float
-    compacted: bool = False  # whether `body` replaces the history
+    is_last: bool = False  # of its conversation, which can then be forgotten
     call_id: str = ""  # where the same bill can turn up in other runs
     request_id: str = ""
 

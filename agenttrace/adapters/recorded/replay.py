@@ -12,6 +12,8 @@ from agenttrace.core.run import Run
 from agenttrace.core.wire import Terms
 from agenttrace.providers.anthropic import MESSAGES
 
+_BACKLOG = 200  # Reviewing in batches is faster.
+
 
 def replay(
     recording: Recording, policy: Policy, advance: Callable[[], object] = lambda: None
@@ -46,13 +48,11 @@ def _play(
     terms = Terms("anthropic" if dialect is MESSAGES else "openai")
     conversations: dict[int, Conversation] = {}
     for turn in recording.turns:
-        appends = turn.conversation in conversations and not turn.compacted
         conversation = conversations.pop(turn.conversation, None) or Conversation(dialect)
         asker = conversation.waiting
         iteration = meter.open(
-            dialect, turn.body, terms, run, turn.started_at, conversation, appends
+            dialect, turn.body, terms, run, turn.started_at, conversation, turn.appends
         )
-        iteration.compacts |= turn.compacted
         outcome: Outcome | None = None
         if turn.reply is not None:
             _answer(meter, iteration, turn)
@@ -60,8 +60,12 @@ def _play(
         elif asker and not asker.is_output:  # The model never saw these results.
             outcome = "unfinished"
         meter.close(iteration, turn.ended_at, outcome)
-        meter.catch_up()
-        conversations[turn.conversation] = conversation
+        if turn.is_last:
+            meter.retire(conversation)
+        else:
+            conversations[turn.conversation] = conversation
+        if len(meter.backlog) > _BACKLOG:
+            meter.catch_up()
     for child in recording.children:
         _play(meter, child, run, advance)
     meter.end_run(run, recording.ended_at)

@@ -11,6 +11,8 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO, Any, NamedTuple
 
+import jiter
+
 MAX_BYTES = 256 << 20  # of one line, or of a file that is not JSON Lines
 LINE_SUFFIXES = (".jsonl", ".ndjson")
 
@@ -76,10 +78,11 @@ class Source(NamedTuple):
                     yield Item(value, number, offset)
                 begun = True
 
-    def load(self, file: IO[bytes], offset: int) -> Any:
+    def load(self, file: IO[bytes], offset: int) -> tuple[Any, int]:
+        """A line's value and length."""
         file.seek(offset)
         try:
-            return _parse(file.readline(MAX_BYTES))
+            return _parse(line := file.readline(MAX_BYTES)), len(line)
         except (ValueError, RecursionError):
             raise Unreadable(self.name, "it was rewritten while being read") from None
 
@@ -102,7 +105,10 @@ def _text(data: bytes) -> str:
 
 
 def _parse(line: bytes) -> Any:
-    return _decoder.decode(_text(line))
+    try:
+        return jiter.from_json(line, cache_mode="keys")
+    except ValueError:  # It is twice as fast, but refuses a BOM and text cut within a character.
+        return _decoder.decode(_text(line))
 
 
 def _cause(error: Exception) -> str:

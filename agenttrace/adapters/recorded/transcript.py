@@ -3,17 +3,24 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from typing import IO
+from dataclasses import dataclass
+from typing import IO, Any
 
 from agenttrace.adapters.recorded.recording import Recording, Turn, stable_id
 from agenttrace.adapters.recorded.source import Source
 from agenttrace.adapters.recorded.transcript_index import Call, Index, Line, Prompts
+from agenttrace.core import tokens
 from agenttrace.core.wire import Json
 from agenttrace.providers.anthropic import MESSAGES
 from agenttrace.providers.reading import as_count, as_dict, as_text, dicts
 
 # A transcript logs what happened, and not the requests, which the program mends before sending.
 _BLIND_TO = frozenset({"history_dropped", "unmatched_tool_result"})
+_COMPACTION = {"role": "assistant", "content": [{"type": "compaction"}]}
+_PROMPT_TOKENS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_MAX_UNLOGGED_TOKENS = 200_000
+# These bound the memory and the time that one conversation takes.
+_MAX_BYTES, _MANY_CALLS = 32 << 20, 500
 
 
 def sessions(indexes: list[Index]) -> Iterator[Recording]:
@@ -99,35 +106,74 @@ def _results(call: Call) -> list[Line]:
     return list({id(line): line for line in call.results.values() if line}.values())
 
 
+@dataclass(slots=True)
+class _Conversation:
+    number: int
+    system: str = ""
+    active_at: float = 0
+    calls: int = 0
+    size: int = 0  # bytes of its lines
+    prompt: int = 0  # tokens
+
+    def outgrown(self, prompt: int) -> bool:
+        """Whether much of what was logged has left the context, with no line to say so."""
+        return self.size > _MAX_BYTES or (self.calls > _MANY_CALLS and prompt < self.prompt)
+
+
 def _turns(calls: list[Call], start: float) -> Iterator[Turn]:
-    """A call that does not follow on from the end of a conversation, as after a rewind,
-    begins another."""
-    going_on: dict[Call, tuple[int, float]] = {}  # the conversation, and when it was last active
+    """A call that does not follow the end of a conversation, as after a rewind, begins another,
+    whose earlier messages are unknown."""
+    going_on: dict[Call, _Conversation] = {}
     now = start
     with _Files() as files:
+
+        def hand_over(talk: _Conversation, results: list[Line], is_last: bool) -> Turn:
+            at = talk.active_at = _latest(results, talk.active_at)
+            return Turn(talk.number, {"messages": files.said(results)}, True, None, at, at, is_last)
+
         for number, call in enumerate(calls):
             before, prompts, compacted, _ = call.after
-            results = _results(before) if before and call in going_on else []
-            conversation, since = going_on.pop(call, (number, 0))
+            read_before = files.bytes_read
             entries = [files.load(line) for line in call.lines]
             reply = _reply(entries)
-            model = reply.get("model")
+            prompt = sum(_tokens(reply, kind) for kind in _PROMPT_TOKENS)
 
-            if compacted and results:  # The model never saw them, but the tools did answer.
-                since = _latest(results, since)
-                yield Turn(conversation, files.request(model, results), None, since, since)
-                results = []
+            talk = going_on.pop(call, None)
+            results = _results(before) if before and talk else []
+            if talk and (compacted or talk.outgrown(prompt)):
+                yield hand_over(talk, results, is_last=not compacted)
+                talk, results = talk if compacted else None, []
+            talk = talk or _Conversation(number)
             asked = [*results, *_chain(prompts)]
-            started_at = _latest(asked, since) or call.lines[0].at or now
-            now = _latest(call.lines, started_at)
-            body, request_id = files.request(model, asked), as_text(entries[0].get("requestId"))
-            yield Turn(conversation, body, reply, started_at, now, compacted, call.id, request_id)
+            messages = files.said(asked)
+            if compacted:
+                messages.insert(0, _COMPACTION)
+                talk.calls = talk.size = 0
+            if not before or (compacted and not talk.system):
+                talk.system = _unlogged(prompt, messages)
+            body = {"model": reply.get("model"), "system": talk.system, "messages": messages}
+
+            started_at = _latest(asked, talk.active_at) or call.lines[0].at or now
+            now = talk.active_at = _latest(call.lines, started_at)
+            talk.calls, talk.prompt = talk.calls + 1, prompt
+            talk.size += files.bytes_read - read_before
+            appends, ids = bool(before) and not compacted, (call.id, _request_id(entries))
+            yield Turn(talk.number, body, appends, reply, started_at, now, False, *ids)
 
             if call.successor:
-                going_on[call.successor] = conversation, now
+                going_on[call.successor] = talk
             elif (results := _results(call)) or call is not calls[-1]:
-                at = _latest(results, now)
-                yield Turn(conversation, files.request(model, results), None, at, at)
+                yield hand_over(talk, results, is_last=True)
+
+
+def _unlogged(prompt: int, messages: list[Any]) -> str:
+    """Stands for the system prompt and the tools, which are the rest of a first prompt."""
+    logged = sum(tokens.estimate(MESSAGES.message(message).parts) for message in messages)
+    return "word" * min(prompt - logged, _MAX_UNLOGGED_TOKENS)
+
+
+def _request_id(entries: list[Json]) -> str:
+    return as_text(entries[0].get("requestId"))
 
 
 def _latest(lines: Iterable[Line], at_least: float) -> float:
@@ -143,27 +189,29 @@ def _reply(entries: list[Json]) -> Json:
         for block in [{"type": "text", "text": content}] if as_text(content) else dicts(content):
             key = as_text(block.get("id") or block.get("text") or block.get("thinking"))
             blocks[as_text(block.get("type")), key or len(blocks)] = block
-    fullest = max(reversed(messages), key=_output_tokens)
+    fullest = max(reversed(messages), key=lambda message: _tokens(message, "output_tokens"))
     return {**fullest, "content": list(blocks.values())}
 
 
-def _output_tokens(message: Json) -> int:
-    count = as_count(as_dict(message.get("usage")).get("output_tokens"))
-    return -1 if count is None else count
+def _tokens(message: Json, kind: str) -> int:
+    return as_count(as_dict(message.get("usage")).get(kind)) or 0
 
 
 class _Files(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._open: dict[Source, IO[bytes]] = {}
+        self.bytes_read = 0
 
     def load(self, line: Line) -> Json:
         source, place, _ = line
         if not isinstance(place, int):
             return place
-        if source not in self._open:
-            self._open[source] = self.enter_context(source.path.open("rb"))
-        return as_dict(source.load(self._open[source], place))
+        if not (file := self._open.get(source)):
+            file = self._open[source] = self.enter_context(source.path.open("rb"))
+        entry, size = source.load(file, place)
+        self.bytes_read += size
+        return as_dict(entry)
 
-    def request(self, model: object, lines: list[Line]) -> Json:
-        return {"model": model, "messages": [self.load(line).get("message") for line in lines]}
+    def said(self, lines: list[Line]) -> list[Any]:
+        return [self.load(line).get("message") for line in lines]

@@ -89,6 +89,7 @@ class _Reader:
         self._positions: dict[str, Position] = {}  # by line
         self._latest: dict[_Lane, Position] = {}
         self._askers: dict[str, Call] = {}  # by tool-call id
+        self._is_linked = False  # The SDK's own output names no parents.
 
     def take(self, entry: Json, place: int | Json) -> None:
         kind, uuid = entry.get("type"), as_text(entry.get("uuid"))
@@ -115,7 +116,10 @@ class _Reader:
         if not agent and entry.get("isSidechain"):  # Early versions do not name subagents.
             agent = (parent and parent.agent) or uuid or "subagent"
         if parent and parent.agent == agent:
+            self._is_linked = True
             return parent
+        if self._is_linked and not parent_id and entry.get("type") == "user":  # a new beginning
+            return Position(agent=agent)
         return self._latest.get((self._session, agent)) or Position(agent=agent)
 
     def _replied(self, entry: Json, message: Json, line: Line, before: Position) -> Position:
