@@ -15,7 +15,16 @@ from agenttrace.viewer.run_view import run_view
 
 _STYLES = ("vendor/uplot-1.6.32/uPlot.min.css", "base.css", "chart.css", "run.css", "overview.css")
 # They are joined into one module, in this order.
-_SCRIPTS = ("parts.js", "chart.js", "waterfall.js", "run.js", "live.js", "overview.js", "main.js")
+_SCRIPTS = (
+    "parts.js",
+    "chart.js",
+    "waterfall.js",
+    "run.js",
+    "live.js",
+    "run_list.js",
+    "overview.js",
+    "main.js",
+)
 _LIBRARIES = (
     "vendor/preact-10.29.8/preact.umd.js",
     "vendor/preact-10.29.8/hooks.umd.js",

@@ -15,7 +15,7 @@ const percent = (share) => (share > 0 && share < 0.01 ? "<1%" : `${Math.round(sh
 const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
 const moment = (at) => new Date(at * 1000).toISOString().slice(0, 19).replace("T", " ");
 const dollarTick = (usd) => `$${usd >= 1000 ? compact(usd) : usd.toFixed(8).replace(/(\.\d\d\d*?)0*$/, "$1").replace(/\.00$/, "")}`;
-const runLink = (id) => `/run?${new URLSearchParams({ id })}`;
+const runLink = (id, path = "/run") => `${path}?${new URLSearchParams({ id })}`;
 
 function duration(seconds) {
   if (seconds < 0.9995) return `${Math.round(Math.max(seconds, 0) * 1000)}ms`;
@@ -43,9 +43,9 @@ const Meter = ({ share, color = "--accent" }) =>
     <i style=${{ width: `${Math.min(share, 1) * 100}%`, background: `var(${color})` }} />
   </span>`;
 
-const Card = ({ title, note, tools, children, ...rest }) =>
+const Card = ({ title, note, children, ...rest }) =>
   html`<section ...${rest} class="card" aria-label=${title}>
-    <header><h2>${title}</h2>${note && html`<p class="note">${note}</p>`}${tools}</header>
+    <header><h2>${title}</h2>${note && html`<p class="note">${note}</p>`}</header>
     ${children}
   </section>`;
 
@@ -80,12 +80,11 @@ function Caveats({ of: { estimated, estimatedCalls, unpricedCalls } }) {
   </p>`;
 }
 
-const Frame = ({ ledger, status, children }) =>
+const Frame = ({ ledger, children }) =>
   html`<header class="top">
       <a class="brand" href=${ledger && "/"}>
         <img src=${document.querySelector("link[rel=icon]").href} alt="" />agenttrace
       </a>
       <span class="where clip" title=${ledger}>${ledger}</span>
-      ${status}
     </header>
     <main>${children}</main>`;

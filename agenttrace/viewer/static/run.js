@@ -42,7 +42,7 @@ const RunHeading = ({ run, served }) =>
       <${Outcome} of=${run.outcome} />
       ${run.stoppedBy && html`<span class="note">stopped by its ${LIMIT_NAMES[run.stoppedBy]} budget</span>`}
       ${run.error && html`<span class="flag bad">${run.error}</span>`}
-      ${served && html`<a class="button" href="${runLink(run.id)}&download" download>Save as a file</a>`}
+      ${served && html`<a class="button" href=${runLink(run.id, "/run.html")} download>Save as a file</a>`}
     </div>
     <p class="about">
       <span>${moment(run.started)} UTC</span>

@@ -1,0 +1,87 @@
+"""The viewer's HTTP server. It only reads, and answers only to this machine's own names."""
+
+import asyncio
+import re
+from collections.abc import Callable
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from agenttrace.core.report import RunDetail
+from agenttrace.core.wire import Json
+from agenttrace.ledger import LedgerError, printable, queries
+from agenttrace.viewer import overview
+from agenttrace.viewer.page import document, policy, render_run_page
+from agenttrace.viewer.run_view import run_view
+
+# Any port, as a tunnel may change it. Another name means a site that has pointed its DNS here.
+_OWN_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:[0-9]+)?", re.IGNORECASE)
+
+
+def application(ledger: str) -> web.Application:
+    async def page(request: web.Request) -> web.Response:
+        text = document({"ledger": printable(ledger)}, "Runs")
+        return web.Response(text=text, content_type="text/html")
+
+    async def download(request: web.Request) -> web.Response:
+        run = await asyncio.to_thread(_find, ledger, request.query)
+        name = re.sub(r"[^A-Za-z0-9_-]+", "-", f"{run.info.name[:40]}-{run.info.id[:8]}")
+        return web.Response(
+            text=await asyncio.to_thread(render_run_page, run),
+            content_type="text/html",
+            headers={"Content-Disposition": f'attachment; filename="{name.strip("-")}.html"'},
+        )
+
+    def api(read: Callable[[str, overview.Query], Json]) -> Handler:
+        async def answer(request: web.Request) -> web.Response:
+            return web.json_response(await asyncio.to_thread(read, ledger, request.query))
+
+        return answer
+
+    app = web.Application(middlewares=[_guard])
+    app.on_response_prepare.append(_add_headers)
+    app.add_routes(
+        [
+            web.get("/", page),
+            web.get("/run", page),
+            web.get("/run.html", download),
+            web.get("/api/run", api(lambda *asked: run_view(_find(*asked)))),
+            web.get("/api/choices", api(overview.choices)),
+            web.get("/api/runs", api(overview.runs)),
+            web.get("/api/spend", api(overview.spend)),
+            web.get("/api/savings", api(overview.savings)),
+        ]
+    )
+    return app
+
+
+def _find(ledger: str, query: overview.Query) -> RunDetail:
+    try:
+        return queries.run(ledger, query.get("id", "last"))
+    except LedgerError as error:
+        queries.status(ledger)  # raises if the fault is the ledger's, and not the id's
+        raise overview.BadQuery(str(error)) from None
+
+
+@web.middleware
+async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if not _OWN_HOST.fullmatch(request.headers.get("Host", "")):
+        return web.Response(status=403, text="The viewer answers only at localhost or 127.0.0.1.")
+    try:
+        return await handler(request)
+    except overview.BadQuery as error:
+        return web.json_response({"error": str(error)}, status=400)
+    except LedgerError as error:
+        return web.json_response({"error": str(error)}, status=503)
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(
+        {
+            "Content-Security-Policy": f"{policy(served=True)}; frame-ancestors 'none'",
+            "Cross-Origin-Resource-Policy": "same-origin",
+            "X-Content-Type-Options": "nosniff",
+            "Referrer-Policy": "no-referrer",
+            "Cache-Control": "no-store",
+        }
+    )
