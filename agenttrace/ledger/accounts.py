@@ -8,12 +8,12 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TypeAlias
+from queue import Empty, SimpleQueue
 
 from agenttrace.core.guard import Guard
 from agenttrace.core.money import Money
 from agenttrace.core.shared import Account, Grant
-from agenttrace.ledger.books import LEASE_SECONDS, Books, account_key
+from agenttrace.ledger.books import LEASE_SECONDS, Books, Keyed, account_key
 from agenttrace.ledger.database import Database
 from agenttrace.ledger.location import LedgerError
 
@@ -24,14 +24,13 @@ _POLL_SECONDS = 0.004  # how long one reading serves all the calls that wait
 _RENEW_SECONDS = LEASE_SECONDS / 5
 _MAX_UNPLACED = 50_000
 
-Keyed: TypeAlias = dict[str, Account]
-
 _guard = Guard("settling a shared budget")
 
 
 class Accounts:
     def __init__(self, location: str) -> None:
         self._db = Database(location, "create", PATIENCE_SECONDS)
+        self._asking: dict[str, list[tuple[Money, bool]]] = {}
         self._turn = threading.Lock()  # guards all below; `settle` only adds to `_settled`
         self._open: dict[str, Keyed] = {}  # with a hold or a place in line
         self._unplaced: dict[str, Keyed] = {}  # asked while the ledger was out of reach
@@ -41,19 +40,21 @@ class Accounts:
         self._seen_at = 0.0
         self._retry_at = 0.0
         self._failure = ""
-        self._wake = threading.Event()
+        self._wake: SimpleQueue[None] = SimpleQueue()  # safe even from a finalizer
         self._keeper: threading.Thread | None = None
 
     def reserve(self, id: str, accounts: Sequence[Account], most: Money, least: Money) -> Grant:
         # Of two limits on one account, the lower one stays.
         keyed = {account_key(a): a for a in sorted(accounts, key=lambda a: -a.limit)}
+        self._asking[id] = []
         try:
             with self._access():
                 if id in self._waiting and not self._settled:
                     grant = self._look(keyed).decide(id, keyed, most, least)
                     if grant.state == "wait":
                         return grant._replace(amount=0)
-                with self._books(keyed, [id] if id in self._open else []) as books:
+                asked_before = id in self._open or id in self._unplaced
+                with self._books(keyed, {id: keyed} if asked_before else {}) as books:
                     grant = books.reserve(id, keyed, most, least)
                 self._note(id, keyed, grant)
                 return grant
@@ -62,26 +63,29 @@ class Accounts:
                 self._unplaced[id] = keyed
             raise ConnectionError(str(error)) from None
         finally:
+            for cost, estimated in self._asking.pop(id, ()):
+                self.settle(id, cost, estimated)
             self._keep()
 
     def settle(self, id: str, cost: Money, estimated: bool) -> None:
-        if id in self._open or id in self._unplaced:
+        if (later := self._asking.get(id)) is not None:  # cancelled while another thread asks
+            later.append((cost, estimated))
+        if id not in self._asking and (id in self._open or id in self._unplaced):
             self._settled.setdefault(id, (cost, estimated))
-            self._wake.set()
+            self._wake.put(None)
 
     def flush(self, renew: bool = False) -> None:
         """Send the settlements now, if the ledger can be reached."""
         with _guard, suppress(LedgerError), self._access():
             renewed = dict(self._open) if renew else {}
             if self._settled or renewed:
-                accounts = {key: a for keyed in renewed.values() for key, a in keyed.items()}
-                with self._books(accounts, list(renewed)) as books:
+                with self._books({}, renewed) as books:
                     for id, keyed in renewed.items():
                         books.renew(id, keyed)
 
     def close(self) -> None:
         self._keeper = None
-        self._wake.set()
+        self._wake.put(None)
         if self._settled:
             self.flush()
         self._db.close()
@@ -105,14 +109,14 @@ class Accounts:
             self._turn.release()
 
     @contextmanager
-    def _books(self, accounts: Keyed, ids: list[str]) -> Iterator[Books]:
+    def _books(self, accounts: Keyed, own: dict[str, Keyed]) -> Iterator[Books]:
         """A transaction on these accounts, which takes the pending settlements along."""
         settled = self._settled.copy()
         self._place(settled)
-        involved = {key: a for id in settled for key, a in self._open.get(id, {}).items()}
-        involved |= accounts
+        own = {id: self._open.get(id, {}) | own.get(id, {}) for id in (*own, *settled)}
+        involved = _merged(own) | accounts
         with self._db.transaction(*involved):
-            books = Books(self._db, involved, [*ids, *settled])
+            books = Books(self._db, involved, own)
             for id, (cost, estimated) in settled.items():
                 books.settle(id, self._open.get(id, {}), cost, estimated)
             yield books
@@ -126,7 +130,7 @@ class Accounts:
     def _place(self, settled: dict[str, tuple[Money, bool]]) -> None:
         """Give holds to calls that were let through without, so that they can be settled."""
         if unplaced := {id: self._unplaced[id] for id in settled if id in self._unplaced}:
-            accounts = {key: a for keyed in unplaced.values() for key, a in keyed.items()}
+            accounts = _merged(unplaced)
             with self._db.transaction(*accounts):
                 books = Books(self._db, accounts, unplaced)
                 for id, keyed in unplaced.items():
@@ -141,7 +145,7 @@ class Accounts:
             self._seen.clear()
         if tuple(accounts) not in self._seen:
             with self._db.snapshot():
-                books = Books(self._db, accounts, [])
+                books = Books(self._db, accounts, {})
             if not self._seen:
                 self._seen_at = time.monotonic()
             self._seen[tuple(accounts)] = books
@@ -166,10 +170,16 @@ class Accounts:
     def _run(self) -> None:
         renew_at = time.monotonic() + _RENEW_SECONDS
         while self._keeper is threading.current_thread():
-            if self._wake.wait(max(0, renew_at - time.monotonic())):
+            with suppress(Empty):
+                self._wake.get(timeout=max(0, renew_at - time.monotonic()))
                 time.sleep(_RIDE_SECONDS)
-                self._wake.clear()
+                while True:
+                    self._wake.get_nowait()
             if renew := time.monotonic() >= renew_at:
                 renew_at = time.monotonic() + _RENEW_SECONDS
             if self._settled or (renew and self._open):
                 self.flush(renew)
+
+
+def _merged(calls: dict[str, Keyed]) -> Keyed:
+    return {key: account for keyed in calls.values() for key, account in keyed.items()}

@@ -7,13 +7,15 @@ was only slow, the true cost replaces the estimate later.
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from agenttrace.core.money import Money
 from agenttrace.core.shared import Account, Grant
 from agenttrace.ledger.batch import overwrite
 from agenttrace.ledger.database import Database
 from agenttrace.ledger.rows import dump, label, short
+
+Keyed: TypeAlias = dict[str, Account]
 
 LEASE_SECONDS = 10.0
 MAX_HOLD = 2**62  # $4.6 million
@@ -64,8 +66,8 @@ def account_key(account: Account) -> str:
 
 
 class Books:
-    def __init__(self, db: Database, accounts: Mapping[str, Account], ids: Collection[str]) -> None:
-        """Load the accounts, with their live holds and any that `ids` had charged."""
+    def __init__(self, db: Database, accounts: Keyed, own: Mapping[str, Keyed]) -> None:
+        """Load the accounts, with their live holds and any of our `own` that were charged."""
         self._db, self._now = db, db.now()
         self._books = {key: Book(account) for key, account in accounts.items()}
         self._changed: set[tuple[str, str]] = set()
@@ -76,16 +78,16 @@ class Books:
         holds = db.among(
             "SELECT * FROM holds WHERE state <> 'charged' AND account IN (...)", accounts
         )
-        if lapsed := set(ids).difference(row[1] for row in holds):
-            for key in accounts:
-                sql = "SELECT * FROM holds WHERE account = ? AND id IN (...)"
-                holds += db.among(sql, lapsed, [key])
+        live = {row[:2] for row in holds}
+        for id, keys in own.items():
+            lapsed = [key for key in keys if (key, id) not in live]
+            holds += db.among("SELECT * FROM holds WHERE id = ? AND account IN (...)", lapsed, [id])
         for key, id, *columns in holds:
             self._books[key].holds[id] = hold = Hold(*columns)
             if hold.state != "charged" and hold.alive_until <= self._now:
                 self._put(key, id, hold._replace(state="charged") if hold.state == "held" else None)
 
-    def decide(self, id: str, accounts: Mapping[str, Account], most: Money, least: Money) -> Grant:
+    def decide(self, id: str, accounts: Keyed, most: Money, least: Money) -> Grant:
         """The answer, changing nothing. For "wait", its amount is what the call waits for."""
         left = {key: account.limit - self._books[key].spent for key, account in accounts.items()}
         tightest = min(left, key=left.__getitem__)
@@ -97,7 +99,7 @@ class Books:
             return Grant("wait", amount, *where)
         return Grant("granted", amount, *where)
 
-    def reserve(self, id: str, accounts: Mapping[str, Account], most: Money, least: Money) -> Grant:
+    def reserve(self, id: str, accounts: Keyed, most: Money, least: Money) -> Grant:
         books = {key: self._books[key] for key in accounts}
         holds = [book.holds[id] for book in books.values() if id in book.holds]
         others = (hold.ticket for book in books.values() for hold in book.holds.values())

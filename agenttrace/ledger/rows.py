@@ -14,6 +14,7 @@ from agenttrace.core.records import (
     Outcome,
     RunEnded,
     RunInfo,
+    Source,
     ToolRecord,
 )
 from agenttrace.core.report import Totals
@@ -21,6 +22,8 @@ from agenttrace.core.wire import Charge, Terms, Usage
 from agenttrace.ledger.database import Database, Row
 
 MAX_LABEL_BYTES = 500  # four of them fit in an index entry on PostgreSQL
+# The order of a call's stored context parts.
+_SOURCES: tuple[Source, ...] = ("system", "tools", "user", "output", "tool_result", "other")
 UNRECORDED = "(not recorded)"
 
 dump = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=False).encode
@@ -125,17 +128,20 @@ def load_runs(db: Database, column: str, values: Any) -> list[Run]:
 
 
 def call_row(run: int, id: str, call: CallRecord) -> Row:
+    # Nearly every call has one plain charge, which its columns already describe.
+    model = label(call.model or call.request_model)
+    charges = None if call.charges == _plain(model, call.provider, call.usage) else call.charges
     return (
         *(run, id, call.conversation, call.iteration, call.attempt),
         *(call.started_at, call.ended_at, call.first_token_at),
-        *(label(call.model or call.request_model), call.cost, call.basis, call.cache_savings),
+        *(model, call.cost, call.basis, call.cache_savings),
         len(call.tool_names),
         *call.usage,
         *(call.context_tokens, call.context_growth, call.context_window),
         *(label(call.provider), label(call.request_model)),
         *(text(call.request_id), text(call.response_id)),
         *(label(call.stop_reason), label(call.error), label(call.price_version)),
-        dump((call.raw_usage, call.charges, dict(call.context_parts), call.tool_names)),
+        dump((call.raw_usage, charges, [*map(call.context_parts.get, _SOURCES)], call.tool_names)),
     )
 
 
@@ -145,14 +151,21 @@ def read_call(run: RunInfo, row: Row) -> CallRecord:
     tokens, growth, window, provider, request_model, request_id, response_id = row[20:27]
     stop_reason, error, price_version, detail = row[27:]
     raw_usage, charges, parts, tool_names = json.loads(detail)
+    usage = Usage(*row[13:20])
+    charges = _plain(model, provider, usage) if charges is None else read_charges(charges)
+    parts = {name: size for name, size in zip(_SOURCES, parts, strict=True) if size is not None}
     values = (
         *(id, run, conversation, iteration, attempt, started_at, ended_at, first_token_at),
         *(provider, request_model, model, request_id, response_id, stop_reason, error),
-        *(Usage(*row[13:20]), raw_usage, read_charges(charges)),
+        *(usage, raw_usage, charges),
         *(cost, basis, price_version, cache_savings),
         *(tokens, growth, window, parts, tuple(tool_names)),
     )
     return CallRecord._make(values)
+
+
+def _plain(model: str, provider: str, usage: Usage) -> tuple[Charge, ...]:
+    return (Charge(model, Terms(provider), usage),)
 
 
 def read_charges(charges: list[Any]) -> tuple[Charge, ...]:

@@ -106,9 +106,14 @@ def _lines(db: Database, by: str, filter: Filter) -> list[CostLine]:
         " GROUP BY root, label",
         _source(db, by, filter, by_run=True),
     )
-    per_run = _per_run(parts.run(db))
+    costs: dict[Any, list[Money]] = defaultdict(list)
+    runs: dict[Any, int] = defaultdict(int)
+    for key, amount, unpriced in parts.run(db):
+        runs[key] += 1
+        if amount or not unpriced:
+            costs[key].append(amount)
     return [
-        CostLine(_day(key) if by == "day" else key, totals, *per_run[key])
+        CostLine(_day(key) if by == "day" else key, totals, runs[key], *_median_and_p95(costs[key]))
         for (_, key), totals in _totals(db, by, filter).items()
     ]
 
@@ -162,22 +167,27 @@ def _by_tool(db: Database, filter: Filter) -> list[CostLine]:
     """What each tool's definition and results cost, in the runs that started in the range."""
     where = every([between("r.started_at", filter.since, filter.until), *matching(db, filter)])
     sure = "r.estimated_calls + r.unpriced_calls = 0"
-    parts = Sql(
-        "SELECT t.tool, SUM(t.definition + t.results), MAX(r.unpriced_calls), SUM(t.uses),"
-        f" SUM(CASE WHEN {sure} THEN 0 ELSE t.definition + t.results END)"
-        " FROM tool_spend t JOIN runs r ON r.key = t.run WHERE {} GROUP BY r.root, t.tool",
+    # Grouped here, as the database would first sort every row.
+    costs: dict[str, dict[int, Money]] = defaultdict(lambda: defaultdict(int))
+    uses: dict[str, int] = defaultdict(int)
+    doubts: dict[str, list[Totals]] = defaultdict(list)
+    for tool, root, amount, used, estimated, unpriced in Sql(
+        "SELECT t.tool, r.root, t.definition + t.results, t.uses, r.estimated_calls,"
+        " r.unpriced_calls FROM runs r CROSS JOIN tool_spend t WHERE t.run = r.key AND {}",
         where,
-    ).run(db)
-    groups = defaultdict(list)
-    for part in parts:
-        groups[part[0]].append(part)
-    per_run, lines = _per_run(part[:3] for part in parts), []
-    for tool, group in groups.items():
-        spent, unpriced, uses, unsure = (int(sum(c)) for c in list(zip(*group, strict=True))[1:])
-        totals = Totals(
-            0, 0, uses, int(unsure > 0), unpriced, exact=spent - unsure, estimated=unsure
-        )
-        lines.append(CostLine(tool, totals, *per_run[tool]))
+    ).run(db):
+        uses[tool] += used
+        if amount or not unpriced:
+            costs[tool][root] += amount
+        if estimated or unpriced:
+            doubts[tool].append(
+                Totals(0, 0, 0, estimated, unpriced, exact=-amount, estimated=amount)
+            )
+    lines = []
+    for tool, used in uses.items():
+        amounts = costs[tool].values()
+        totals = Totals.sum([Totals(tool_calls=used, exact=sum(amounts)), *doubts[tool]])
+        lines.append(CostLine(tool, totals, len(amounts), *_median_and_p95(amounts)))
     sums = [exact_sum(f"CASE WHEN {sure} THEN r.own_cost ELSE 0 END"), exact_sum("r.own_cost")]
     sql = f"SELECT COUNT(DISTINCT r.root), MAX(r.unpriced_calls), {', '.join(sums)} FROM runs r"
     runs, unpriced, *halves = Sql(sql + " WHERE {}", where).run(db)[0]
@@ -188,23 +198,12 @@ def _by_tool(db: Database, filter: Filter) -> list[CostLine]:
     return [*lines, CostLine(None, rest, runs, None, None)] if runs else []
 
 
-def _per_run(parts: Iterable[Sequence[Any]]) -> dict[Any, tuple[int, Money | None, Money | None]]:
-    """Count, median and p95 for each label, from rows of label, cost and unpriced calls."""
-    costs: dict[Any, list[Money]] = defaultdict(list)
-    unknown: dict[Any, int] = defaultdict(int)
-    for key, amount, unpriced in parts:
-        if amount or not unpriced:
-            costs[key].append(amount)
-        else:
-            unknown[key] += 1
-    found: dict[Any, tuple[int, Money | None, Money | None]] = {}
-    for key in {*costs, *unknown}:
-        ranked = sorted(costs[key])
-        count = len(ranked)
-        median = int(ranked[(count - 1) // 2] + ranked[count // 2]) // 2 if ranked else None
-        p95 = int(ranked[math.ceil(count * 95 / 100) - 1]) if ranked else None
-        found[key] = count + unknown[key], median, p95
-    return found
+def _median_and_p95(amounts: Iterable[Money]) -> tuple[Money | None, Money | None]:
+    ranked = sorted(amounts)
+    if not (count := len(ranked)):
+        return None, None
+    middle = ranked[(count - 1) // 2] + ranked[count // 2]
+    return int(middle) // 2, int(ranked[math.ceil(count * 95 / 100) - 1])
 
 
 def _day(number: int) -> str:
