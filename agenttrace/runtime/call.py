@@ -68,8 +68,9 @@ class Call:
             meter, now, latest = runtime.meter, time.time(), last_iteration.get()
             if runtime.chores or len(meter.backlog) > _MAX_BACKLOG:
                 runtime.catch_up()
-            run, guess = run or runtime.current_run(), latest.conversation if latest else None
-            iteration = meter.open(dialect, body, terms, run, now, guess=guess)
+            run = run or (None if opens else runtime.current_run())
+            guess = latest.conversation if latest else None
+            iteration = meter.open(dialect, body, terms, run, now, guess=guess, opens=opens)
             call = cls(runtime, iteration)
             meter.begin(iteration, now)
             if above := iteration.run.span:
