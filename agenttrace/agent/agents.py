@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from anthropic.lib.tools import ToolError
 
-import agenttrace
+from agenttrace.adapters.hooks import wrap
 from agenttrace.agent import clippings
 from agenttrace.agent.drivers import Asyncio, Blocking, Driver, finish
 from agenttrace.agent.events import Listener
@@ -18,7 +18,7 @@ from agenttrace.core.budget import Budget
 from agenttrace.core.policy import OnRunaway
 from agenttrace.core.run import Run
 from agenttrace.core.wire import Json
-from agenttrace.runtime import process
+from agenttrace.runtime import process, scope
 
 DEFAULT_ITERATIONS = 20
 _OWN_PARAMS = {"model", "max_tokens", "system", "tools", "messages", "stream", "thread"}
@@ -57,7 +57,7 @@ class BaseAgent:
             raise ValueError(f"params cannot hold {', '.join(sorted(taken))}: the agent sets that")
         if max_result_chars < 1:
             raise ValueError(f"max_result_chars must be positive, not {max_result_chars!r}")
-        client = agenttrace.wrap(client.copy())
+        client = wrap(client.copy())
         self.api = client.beta.messages if "betas" in params else client.messages
         self.budget = budget
         self.name = name
@@ -98,7 +98,7 @@ class BaseAgent:
         budget = self.budget or process.settings().budget or Budget()
         iterations = DEFAULT_ITERATIONS if budget.iterations is None else budget.iterations
         budget = replace(budget, iterations=iterations)
-        with agenttrace.run(
+        with scope.run(
             self.name,
             budget=budget,
             tags={**self.tags, **(tags or {})},

@@ -92,6 +92,7 @@ class Loop:
             clippings.current.reset(token)
         if not text and outcome == "interrupted":
             text = _stopped("", f"{self.run} was interrupted.")
+        self.run.verdict = outcome  # The loop knows better than the wire how it ended.
         self._tell(Event("respond", self.iteration, text))
         return self._result(text, outcome)
 

@@ -9,8 +9,8 @@ import pydantic_core
 from anthropic import beta_async_tool, beta_tool
 from anthropic.lib.tools import ToolError
 
-import agenttrace
 from agenttrace.core.wire import Json
+from agenttrace.runtime.tools import tool as traced
 
 Content: TypeAlias = str | list[Json]
 
@@ -82,7 +82,7 @@ class Tool:
 
         self.invoke: Callable[..., Any] = call_async if self.is_async else call
         if not hasattr(getattr(sdk_tool, "func", None), "_agenttrace_tool"):
-            self.invoke = agenttrace.tool(self.invoke, name=self.name)
+            self.invoke = traced(self.invoke, name=self.name)
 
 
 def text_of(content: Content) -> str:
