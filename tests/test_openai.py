@@ -174,7 +174,7 @@ async def test_a_budget_holds_with_no_output_limit(name, stream, serve, records)
     model, client = serve([call("lookup"), LONG * 50], asynchronous=True)
     with pytest.raises(BudgetExceeded), agenttrace.run("job", budget=Budget(usd="0.02")) as run:
         await async_loop(WIRES[name], client, stream)
-    assert Decimal("0.01") < model.bill == run.cost_usd <= Decimal("0.02")
+    assert Decimal("0.015") < model.bill == run.cost_usd <= Decimal("0.02")
 
 
 def test_extra_body_is_what_counts(serve, records):

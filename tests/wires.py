@@ -2,15 +2,13 @@
 
 import json
 
-import httpx2
-
 SCHEMA = {"type": "object", "properties": {"key": {"type": "string"}}}
+STANDARD = {"service_tier": "default"}
 TASK = {"role": "user", "content": "Do the job"}
 
 
 class Messages:
     model = "claude-sonnet-4-5"
-    limit = "max_tokens"
 
     def client(self, url, asynchronous=False, **options):
         import anthropic
@@ -57,14 +55,12 @@ class OpenAI:
 
 
 class Chat(OpenAI):
-    limit = "max_completion_tokens"
-
     def resource(self, client):
         return client.chat.completions
 
     def request(self, history):
         tools = [{"type": "function", "function": {"name": "lookup", "parameters": SCHEMA}}]
-        return {"model": self.model, "messages": history, "tools": tools}
+        return {"model": self.model, "messages": history, "tools": tools, **STANDARD}
 
     def assemble(self, chunks):
         calls = {}
@@ -92,14 +88,12 @@ class Chat(OpenAI):
 
 
 class Responses(OpenAI):
-    limit = "max_output_tokens"
-
     def resource(self, client):
         return client.responses
 
     def request(self, history):
         tools = [{"type": "function", "name": "lookup", "parameters": SCHEMA}]
-        return {"model": self.model, "input": history, "tools": tools}
+        return {"model": self.model, "input": history, "tools": tools, **STANDARD}
 
     def assemble(self, events):
         return events[-1].response.to_dict()
@@ -142,8 +136,3 @@ async def async_loop(wire, client, stream=False, execute=look_up, most=100):
         if not (more := wire.follow(reply, execute)):
             break
         history += more
-
-
-def canned(respond):
-    """An HTTP client for an SDK, answered by a function from request to response."""
-    return httpx2.Client(transport=httpx2.MockTransport(respond))

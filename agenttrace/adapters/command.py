@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Mapping, MutableMapping
 from contextlib import closing, suppress
 
 from agenttrace.adapters.hooks import instrument
@@ -24,15 +25,30 @@ def join() -> None:
             warn_once("settings", f"{error}. This process is neither traced nor held to limits.")
             return
         if settings.command.run:
-            stopped = _catch_up_with(settings)
-            _continue_trace()
+            stopped = _catch_up_with(settings, os.environ)
+            _continue_trace(os.environ)
     with _joining:
         instrument()
-        if stopped and (run := process.runtime().current_run()):
-            run.stop()
+        _stop_if(stopped)
 
 
-def _catch_up_with(settings: Settings) -> bool:
+def join_as_proxy(environ: dict[str, str]) -> None:
+    """Meter for the command from outside it, by the settings that its processes have."""
+    stopped, settings = False, Settings.from_environment(environ)
+    with _joining:
+        if settings.command.run:
+            stopped = _catch_up_with(settings, environ)
+            _continue_trace(environ)
+    process.adopt(Settings.from_environment(environ))
+    _stop_if(stopped)
+
+
+def _stop_if(stopped: bool) -> None:
+    if stopped and (run := process.runtime().current_run()):
+        run.stop()
+
+
+def _catch_up_with(settings: Settings, environ: MutableMapping[str, str]) -> bool:
     """Keep to what the command's one run has left, and say whether it was asked to stop.
 
     Otherwise a series of short processes would get past its limits and past `agenttrace stop`.
@@ -49,15 +65,13 @@ def _catch_up_with(settings: Settings) -> bool:
                 if limit in run.info.limits:
                     left = max(0, run.info.limits[limit] - used)
                     own = getattr(settings.ceiling, limit, None)
-                    os.environ[LIMIT_VARIABLES[limit]] = str(
-                        min(left, left if own is None else own)
-                    )
+                    environ[LIMIT_VARIABLES[limit]] = str(min(left, left if own is None else own))
     with closing(Ledger(location)) as ledger:
         return id in ledger.tick([id], time.time())
 
 
-def _continue_trace() -> None:
-    if parent := os.environ.get(TRACE_VARIABLE):
+def _continue_trace(environ: Mapping[str, str]) -> None:
+    if parent := environ.get(TRACE_VARIABLE):
         from opentelemetry import context
         from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 

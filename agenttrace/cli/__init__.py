@@ -11,7 +11,7 @@ import click
 # The summaries stand here so that `--help` imports no command.
 COMMANDS = {
     "demo": "Trace a few scripted agents, with no key or network.",
-    "run": "Trace a Python program, unchanged, and hold it to limits.",
+    "run": "Trace a program, unchanged, and hold it to limits.",
     "runs": "List runs.",
     "show": "Show a run's iterations, tools, context and cost.",
     "stop": "Stop a live run at its next model call.",

@@ -9,6 +9,8 @@ from typing import Any, TypeVar, get_args
 
 import click
 
+from agenttrace.core.budget import Budget
+from agenttrace.core.policy import OnRunaway
 from agenttrace.core.records import FindingKind, Outcome
 from agenttrace.ledger import resolve
 from agenttrace.ledger.queries import Filter
@@ -72,6 +74,43 @@ def _read_tags(ctx: click.Context, param: click.Parameter, pairs: Iterable[str])
         if found.setdefault(name, value) != value:
             raise click.BadParameter(f"{name!r} is given twice, and a run has one value for it")
     return found
+
+
+def limits(whole: str) -> Callable[[F], F]:
+    """Passes `max_usd`, whose help is `whole`, `on_runaway`, and the fields of a run's `Budget`."""
+    listed = (
+        _limit("--max-usd", "max_usd", "usd", whole),
+        _limit("--max-run-usd", "usd", "usd", "Dollars for each run."),
+        _limit("--max-iterations", "iterations", "iterations", "Iterations for each run."),
+        _limit(
+            "--max-seconds", "seconds", "seconds", "Seconds for each run, checked at each call."
+        ),
+        _limit(
+            "--max-context",
+            "context_tokens",
+            "context_tokens",
+            "Tokens of context for any one call.",
+        ),
+        click.option(
+            "--on-runaway",
+            type=click.Choice(get_args(OnRunaway)),
+            help="What to do when an agent stops making progress. The default is alert.",
+        ),
+    )
+
+    def add(function: F) -> F:
+        for option in reversed(listed):
+            option(function)
+        return function
+
+    return add
+
+
+def _limit(flag: str, name: str, field: str, help: str) -> Callable[[Any], Any]:
+    def read(text: Any) -> Any:
+        return getattr(Budget(**{field: text}), field)
+
+    return click.option(flag, name, type=read, metavar="USD" if field == "usd" else "N", help=help)
 
 
 def age(text: str) -> float:

@@ -4,46 +4,30 @@ import json
 import os
 import shlex
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
 
-from agenttrace.cli import child, options, terminal
+from agenttrace.cli import child, options, proxy, terminal
 from agenttrace.cli.summary import summary
 from agenttrace.core.budget import Budget
 from agenttrace.core.money import parse_usd
-from agenttrace.core.policy import OnRunaway
 from agenttrace.ledger import printable
 from agenttrace.runtime.settings import LIMIT_VARIABLES, Command, Settings
 
 BOOT = Path(__file__).with_name("boot")
 
 
-def _limit(flag: str, name: str, field: str, help: str) -> Callable[[Any], Any]:
-    def read(text: Any) -> Any:
-        return getattr(Budget(**{field: text}), field)
-
-    return click.option(flag, name, type=read, metavar="USD" if field == "usd" else "N", help=help)
-
-
 @click.command("run", context_settings={"allow_interspersed_args": False})
-@_limit("--max-usd", "max_usd", "usd", "Dollars for the whole command, over all its processes.")
-@_limit("--max-run-usd", "usd", "usd", "Dollars for each run.")
-@_limit("--max-iterations", "iterations", "iterations", "Iterations for each run.")
-@_limit("--max-seconds", "seconds", "seconds", "Seconds for each run, checked at each call.")
-@_limit("--max-context", "context_tokens", "context_tokens", "Tokens of context for any one call.")
-@click.option(
-    "--on-runaway",
-    type=click.Choice(get_args(OnRunaway)),
-    help="What to do when an agent stops making progress. The default is alert.",
-)
+@options.limits("Dollars for the whole command, over all its processes.")
 @click.option("--one-run", is_flag=True, help="Make the whole command one run.")
 @click.option("--name", metavar="NAME", help="The name of runs that the program does not name.")
 @options.tags("A tag for every run. May be repeated.")
 @click.option("--verbose", "-v", is_flag=True, help="Show each iteration live, on stderr.")
+@click.option("--no-proxy", is_flag=True, help="Leave the base URLs alone: meter only Python SDKs.")
 @options.ledger_or_off
 @click.argument("arguments", nargs=-1, required=True, metavar="-- COMMAND...")
 def command(
@@ -55,9 +39,10 @@ def command(
     tags: dict[str, str],
     on_runaway: str | None,
     verbose: bool,
+    no_proxy: bool,
     **limits: Any,
 ) -> None:
-    """Trace a Python program and its child processes, unchanged, and hold them to limits.
+    """Trace a program and its child processes, unchanged, and hold them to limits.
 
     Input, output, signals and the exit code pass through. A summary follows on stderr.
     """
@@ -90,7 +75,9 @@ def command(
             environment |= top.variables
         status = 126
         try:
-            status = _supervise(program, arguments, environment)
+            serving = proxy.under_command(environment, _name_of(arguments))
+            with nullcontext(environment) if no_proxy else serving as environment:
+                status = child.run(program, arguments, environment)
         finally:
             if top:
                 top.end(status)
@@ -98,11 +85,6 @@ def command(
             with suppress(OSError):  # A closed stderr must not change the exit code.
                 terminal.echo(summary(location, whole.id, ledger and _show(ledger)), err=True)
     child.exit_as(status)
-
-
-def _supervise(program: str, arguments: Sequence[str], environment: dict[str, str]) -> int:
-    """Whatever serves the command while it runs starts here, and has written all by the end."""
-    return child.run(program, arguments, environment)
 
 
 def _command(outer: Command, budget: Budget, ceiling: Budget, one_run: bool) -> Command:

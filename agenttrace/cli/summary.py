@@ -7,9 +7,9 @@ from agenttrace.outputs.wording import counted, dollars
 _MAX_RUNS = 10
 _NO_CALL = (
     "If it did call a model, the usual causes are:",
-    "- its Python has no agenttrace installed, or is older than 3.11",
-    "- it does not call through the anthropic or openai package",
-    "- it clears its environment, or runs Python with -E, -I or -S",
+    "- it sets its own base URL, and is not a Python 3.11+ that has agenttrace installed",
+    "- it calls some API other than Anthropic's or OpenAI's",
+    "- it clears its environment",
     "- it writes to a ledger of its own choice, or is another `agenttrace run`",
 )
 

@@ -1,0 +1,85 @@
+"""The runs that a request's headers ask for.
+
+A name and tags label the run that a conversation opens. With an id, all calls that carry it share
+one run, which ends when its client says so, when it has been idle, or when the proxy does.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from urllib.parse import unquote
+
+from agenttrace.adapters.proxy.relay import Refusal
+from agenttrace.core.run import Run
+from agenttrace.runtime import process, settings
+
+NAME, TAGS, ID = "x-agenttrace-run", "x-agenttrace-tags", "x-agenttrace-run-id"
+HEADERS = NAME, TAGS, ID
+MAX_RUNS = 10_000
+
+
+class NamedRuns:
+    def __init__(self) -> None:
+        self._runs: dict[str, Run] = {}  # least recently asked for first
+
+    def find(self, headers: Mapping[str, str]) -> tuple[Run | None, Callable[[], Run] | None]:
+        """The call's run, or else how to start one if its conversation has none."""
+        if not any(name in headers for name in HEADERS):
+            return None, None
+        key = headers.get(ID, "")
+        try:
+            if len(key) > settings.MAX_NAME_LENGTH:
+                raise ValueError(f"id: it takes at most {settings.MAX_NAME_LENGTH} characters")
+            name = settings.read("name", _text(headers.get(NAME, "")))
+            tags = settings.read("tags", headers.get(TAGS, ""))
+        except ValueError as error:
+            raise Refusal(400, "invalid_request_error", f"The run's {error}.") from None
+
+        def start() -> Run:
+            runtime = process.runtime()
+            return runtime.meter.start_run(
+                name or runtime.meter.policy.name,
+                time.time(),
+                parent=runtime.current_run(),
+                tags={_text(tag): _text(value) for tag, value in tags.items()},
+                implicit=not key,
+            )
+
+        if not key:
+            return None, start
+        run = self._runs.pop(key) if key in self._runs else start()
+        self._runs[key], run.active_at = run, time.time()
+        if len(self._runs) > MAX_RUNS:
+            self.end(next(iter(self._runs)))
+        return run, None
+
+    def end(self, key: str) -> None:
+        if run := self._runs.pop(key, None):
+            process.runtime().meter.end_run(run, run.active_at)
+
+    def expire(self, now: float) -> None:
+        quiet_since = now - process.settings().idle_seconds
+        for key, run in list(self._runs.items()):
+            if run.active_at <= quiet_since and not run.calling:
+                self.end(key)
+
+
+@contextmanager
+def in_trace(headers: Mapping[str, str]) -> Iterator[None]:
+    """Put the runs that start inside under the client's span."""
+    if "traceparent" not in headers:
+        yield
+        return
+    from opentelemetry import context
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    token = context.attach(TraceContextTextMapPropagator().extract(headers))
+    try:
+        yield
+    finally:
+        context.detach(token)
+
+
+def _text(value: str) -> str:
+    """Clients refuse most characters in a header, so it may be percent-encoded."""
+    return unquote(value.encode(errors="replace").decode())

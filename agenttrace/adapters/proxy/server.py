@@ -1,0 +1,119 @@
+"""Checks each request, finds its upstream, and meters it or passes it on."""
+
+import asyncio
+import logging
+import socket
+import time
+from collections.abc import Mapping
+
+import aiohttp
+from aiohttp import web
+
+from agenttrace.adapters import background, routing
+from agenttrace.adapters.proxy import websocket
+from agenttrace.adapters.proxy.metered import Metered, follow
+from agenttrace.adapters.proxy.relay import MAX_BODY_BYTES, Refusal, Relay, new_session
+from agenttrace.adapters.proxy.retries import Retries
+from agenttrace.adapters.proxy.runs import NamedRuns
+from agenttrace.adapters.proxy.upstreams import Upstreams
+from agenttrace.providers import dialect_for, openai_common
+from agenttrace.providers.anthropic import MESSAGES
+
+MAX_OPEN = 2000
+DRAIN_SECONDS = 5
+_RUNS_PATH = "/agenttrace/runs/"
+_MAX_HEADER_BYTES = 64 * 2**10
+
+# What aiohttp says of a malformed request quotes it, key and all.
+_unheard = logging.Logger("agenttrace.proxy", logging.CRITICAL + 1)
+
+
+async def serve(upstreams: Upstreams, listening: socket.socket, closing: socket.socket) -> None:
+    """Until the other end of `closing` is closed."""
+    async with new_session() as session:
+        proxy = _Proxy(upstreams, session)
+        app = web.Application(client_max_size=MAX_BODY_BYTES)
+        app.router.add_route("*", "/{path:.*}", proxy.handle)
+        runner = web.AppRunner(
+            app,
+            access_log=None,
+            logger=_unheard,
+            handler_cancellation=True,
+            auto_decompress=False,
+            max_field_size=_MAX_HEADER_BYTES,
+            shutdown_timeout=DRAIN_SECONDS / 2,  # aiohttp waits twice
+        )
+        await runner.setup()
+        await web.SockSite(runner, listening, backlog=socket.SOMAXCONN).start()
+        closing.setblocking(False)
+        closed = asyncio.ensure_future(asyncio.get_running_loop().sock_recv(closing, 1))
+        while not (await asyncio.wait([closed], timeout=0.5))[0]:
+            proxy.expire(time.time())
+        await runner.cleanup()
+        proxy.expire(float("inf"))
+
+
+class _Proxy:
+    def __init__(self, upstreams: Upstreams, session: aiohttp.ClientSession) -> None:
+        self._upstreams = upstreams
+        self._session = session
+        self._runs = NamedRuns()
+        self._retries = Retries()
+        self._open = 0
+
+    def expire(self, now: float) -> None:
+        self._retries.expire(now)
+        self._runs.expire(now)
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        for_anthropic = _is_for_anthropic(request.path, request.headers)
+        self._open += 1
+        try:
+            _check_origin(request.headers)
+            if self._open > MAX_OPEN:
+                raise Refusal(503, "overloaded_error", f"{MAX_OPEN} requests are already open.")
+            return await self._dispatch(request, for_anthropic)
+        except Refusal as refusal:
+            shape = MESSAGES.error_body if for_anthropic else openai_common.error_body
+            body = shape(refusal.kind, f"agenttrace: {refusal}")
+            final = {"x-should-retry": "false"} if refusal.status < 500 else {}
+            return web.json_response(body, status=refusal.status, headers=final)
+        finally:
+            self._open -= 1
+
+    async def _dispatch(self, request: web.Request, for_anthropic: bool) -> web.StreamResponse:
+        if request.method == "DELETE" and request.path.startswith(_RUNS_PATH):
+            self._runs.end(request.path.removeprefix(_RUNS_PATH))
+            return web.Response(status=204)
+        target = request.raw_path
+        if not (route := target.startswith("/") and self._upstreams.route(target, for_anthropic)):
+            raise Refusal(404, "not_found_error", "The proxy has no upstream for this path.")
+        upstream, path = route
+        relay = Relay(self._session, request, upstream, path)
+        if request.headers.get("upgrade", "").lower() == "websocket":
+            return await websocket.relay(relay)
+        if routing.METERED not in request.headers:
+            if request.method == "POST" and (dialect := dialect_for(path)):
+                content = await relay.read()
+                return await Metered(relay, dialect, content, self._runs, self._retries).answer()
+            if poll := background.poll(path, request.query.get("stream") == "true"):
+                return await follow(relay, poll)
+        return await relay.untouched(request.content if request.body_exists else None)
+
+
+def _check_origin(headers: Mapping[str, str]) -> None:
+    """A web page can reach loopback too, under a name of its own or from another origin."""
+    host = headers.get("host", "")
+    name, _, port = host.lower().partition(":")
+    if name not in routing.LOOPBACK or not (port or "0").isdigit():
+        raise Refusal(403, "permission_error", "The Host must be 127.0.0.1 or localhost.")
+    own = f"http://{host}"
+    if headers.get("origin", own) != own or headers.get("sec-fetch-site", "none") != "none":
+        raise Refusal(403, "permission_error", "The proxy does not serve web pages.")
+
+
+def _is_for_anthropic(path: str, headers: Mapping[str, str]) -> bool:
+    if dialect := dialect_for(path):
+        return dialect is MESSAGES
+    signs = "anthropic-version", "anthropic-beta", "x-api-key"
+    return any(sign in headers for sign in signs) or "/messages/" in path

@@ -1,0 +1,134 @@
+"""`agenttrace proxy`, and the proxy that `agenttrace run` puts under its command."""
+
+import os
+import signal
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from agenttrace.adapters import routing
+from agenttrace.adapters.proxy import Listener, Upstream, Upstreams
+from agenttrace.adapters.proxy.upstreams import ALIASES, ANTHROPIC, DEFAULTS, OPENAI
+from agenttrace.cli import options, terminal
+from agenttrace.core.budget import Budget
+from agenttrace.core.money import parse_usd
+from agenttrace.runtime import process
+from agenttrace.runtime.settings import Command, Settings
+
+
+def _upstream_option(flag: str, variable: str) -> Any:
+    return click.option(
+        flag,
+        envvar=[variable, ALIASES[variable]],
+        default=DEFAULTS[variable],
+        metavar="URL",
+        help=f"The upstream. The default is {variable}, or else {DEFAULTS[variable]}.",
+    )
+
+
+@click.command("proxy")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=routing.DEFAULT_PORT, show_default=True
+)
+@_upstream_option("--anthropic-url", ANTHROPIC)
+@_upstream_option("--openai-url", OPENAI)
+@options.limits("Dollars for all calls, for as long as the proxy runs.")
+@click.option("--name", metavar="NAME", help="The name of runs that no header names.")
+@options.tags("A tag for every run. May be repeated.")
+@click.option("--verbose", "-v", is_flag=True, help="Show each iteration live, on stderr.")
+@options.ledger_or_off
+def command(
+    port: int,
+    anthropic_url: str,
+    openai_url: str,
+    ledger: str | None,
+    max_usd: Any,
+    name: str | None,
+    tags: dict[str, str],
+    on_runaway: Any,
+    verbose: bool,
+    **limits: Any,
+) -> None:
+    """Meter programs in any language through a local proxy.
+
+    It listens on 127.0.0.1, and prints the variables that point a program at it.
+    """
+    given = Settings.from_environment()
+    if given.disabled:
+        raise click.ClickException("AGENTTRACE_DISABLED is set, so the proxy would meter nothing")
+    if max_usd is not None and not ledger:
+        raise click.UsageError("--max-usd is kept in the ledger, which is off")
+    upstreams = Upstreams()
+    upstreams[ANTHROPIC] = _upstream("--anthropic-url", anthropic_url, port)
+    upstreams[OPENAI] = _upstream("--openai-url", openai_url, port)
+    settings = replace(
+        given,
+        ledger=ledger or "off",
+        name=name or given.name or "proxy",
+        tags={**given.tags, **tags},
+        on_runaway=on_runaway or given.on_runaway,
+        verbose=verbose or given.verbose,
+        ceiling=Budget(**limits).within(given.ceiling or Budget()),
+    )
+    if max_usd is not None:
+        settings = replace(settings, command=Command(os.urandom(8).hex(), parse_usd(max_usd)))
+    try:
+        listener = Listener(upstreams, port)
+    except OSError as error:
+        reason = os.strerror(error.errno or 0)
+        raise click.ClickException(f"cannot listen on 127.0.0.1:{port}: {reason}") from None
+    process.adopt(settings)
+    process.runtime()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), closing(listener):
+        listener.start()
+        _announce(f"http://127.0.0.1:{listener.port}", upstreams)
+        while True:
+            time.sleep(3600)
+    process.reset()
+
+
+def _upstream(flag: str, url: str, own_port: int) -> Upstream:
+    try:
+        upstream = Upstream.at(routing.without_proxy(url), os.environ)
+        if upstream.host in routing.LOOPBACK and upstream.url.port == own_port:
+            raise ValueError("it is the proxy's own address; give the provider's")
+        if upstream.url.username or upstream.url.query:
+            raise ValueError("the proxy holds no key, so it takes no user name or query")
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint=f"'{flag}'") from None
+    return upstream
+
+
+def _announce(address: str, upstreams: Upstreams) -> None:
+    origins = " and ".join(dict.fromkeys(upstream.origin for upstream in upstreams.values()))
+    terminal.echo(f"Proxying {origins}. Where the program runs, set:", err=True)
+    variables = {ANTHROPIC: address, OPENAI: f"{address}/v1", routing.PROXY_VARIABLE: address}
+    click.echo("\n".join(f"export {name}={value}" for name, value in variables.items()))
+
+
+@contextmanager
+def under_command(environment: Mapping[str, str], name: str) -> Iterator[dict[str, str]]:
+    """Serve a command, by the settings in its environment. Gives that, pointed at the proxy."""
+
+    def join() -> None:
+        from agenttrace.adapters.command import join_as_proxy
+
+        join_as_proxy(
+            {"AGENTTRACE_NAME": environment.get("OTEL_SERVICE_NAME", name), **environment}
+        )
+
+    upstreams, left = Upstreams.of_command(environment)
+    for reason in left:
+        terminal.echo(f"agenttrace: {reason}. Only Python SDKs are metered there.", err=True)
+    listener = Listener(upstreams)
+    listener.start(join, lazy=True)
+    try:
+        yield {**environment, **upstreams.variables(listener.port, environment)}
+    finally:
+        listener.close()
+        process.reset()
