@@ -16,6 +16,7 @@ from agenttrace.adapters import exchange, routing
 from agenttrace.adapters.hooks import Patches, is_metered
 from agenttrace.adapters.tap import BatchTap, current_call
 from agenttrace.core.guard import Guard
+from agenttrace.core.stops import RunStopped
 from agenttrace.core.wire import Dialect, Json, Terms
 from agenttrace.providers.anthropic import MESSAGES, count_body
 from agenttrace.runtime.batches import Submission
@@ -144,13 +145,17 @@ def _is_prepared(options: Any) -> bool:
 def _open(client: Any, options: Any) -> Call | None:
     if not isinstance(body := options.json_data, dict):
         return None
-    if options.url in _MESSAGES:
-        return Call.open(MESSAGES, body, _terms(client))
-    with _hooking:
+    try:
+        if options.url in _MESSAGES:
+            return Call.open(MESSAGES, body, _terms(client))
         return Submission.of(
             MESSAGES, [item["params"] for item in body["requests"]], _terms(client)
         )
-    return None
+    except RunStopped:
+        raise
+    except Exception as fault:
+        _hooking.report(fault)
+        return None
 
 
 def _terms(client: Any) -> Terms:

@@ -58,7 +58,8 @@ def _close_with_body(call: Call, result: Any) -> bool:
 
 def sending(call: Call) -> None:
     if (span := call.iteration.span) and span.is_started:  # Else nothing is under it.
-        span.note_call_span()
+        with _watching:
+            span.note_call_span()
 
 
 def failed(call: Call, error: BaseException) -> None:

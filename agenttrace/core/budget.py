@@ -104,6 +104,12 @@ class Allowance:
             figures["context_tokens"] = self.peak_context, budget.context_tokens
         return figures
 
+    def spend_what_is_held(self) -> None:
+        """For a copy that will never hear how the calls in flight ended."""
+        self.line.clear()
+        for pool in filter(None, (self.money, self.tokens)):
+            pool.spent, pool.held = pool.spent + pool.held, 0
+
     def move(self, held: Money, held_tokens: int, spent: Money, spent_tokens: int) -> None:
         if pool := self.money:
             pool.held += held

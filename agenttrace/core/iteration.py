@@ -88,3 +88,7 @@ class Attempt:
         self.iteration = iteration
         self.body = body  # as it is to be sent
         self.request = request
+
+    def send(self, now: float) -> None:
+        self.iteration.attempts += 1
+        self.number, self.started_at = self.iteration.attempts, now

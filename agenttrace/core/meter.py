@@ -39,6 +39,7 @@ class Meter:
         self.lock = RLock()  # never taken before the review lock
         self.gate = Gate(policy, self.lock, self._report)
         self.live: dict[str, Run] = {}
+        self.outer: Run | None = None  # the parent of runs that have no other
         self.backlog: deque[tuple[Any, ...]] = deque()
         self._links = Links()
         self._outputs: dict[Conversation, None] = {}  # waiting on what may be their output
@@ -133,7 +134,11 @@ class Meter:
         change = conversation.history.advance(request, reply)
         if former and former.info.implicit and (former.closed_at is None or former.stopped):
             run = run or former
-        run = run or (opens() if opens else self.start_run(self.policy.name, now, implicit=True))
+        run = run or (
+            opens()
+            if opens
+            else self.start_run(self.policy.name, now, parent=self.outer, implicit=True)
+        )
         with self.lock:
             if run is not former:
                 run.conversations += 1
@@ -161,10 +166,6 @@ class Meter:
         attempt = Attempt(iteration, body, request)
         attempt.id = f"{iteration.run.id}-{iteration.number}-{iteration.attempts + 1}"
         return attempt
-
-    def send(self, attempt: Attempt, now: float) -> None:
-        attempt.iteration.attempts += 1
-        attempt.number, attempt.started_at = attempt.iteration.attempts, now
 
     def settle(
         self,
@@ -272,7 +273,8 @@ class Meter:
                 with _reviewing:
                     review(*arguments)
             if records := self._reviewer.take_records():
-                self._sink(records)
+                with _reviewing:
+                    self._sink(records)
 
     def _take_reply(self, iteration: Iteration, reply: Reply) -> None:
         run, conversation = iteration.run, iteration.conversation

@@ -60,8 +60,13 @@ class OpenSpan:
         )
 
     def activate(self) -> Any:
-        stand_in: Any = _StandIn(self)
-        return context.attach(trace.set_span_in_context(stand_in)) if self.may_be_current else None
+        """Gives a token for `deactivate` if the span became current."""
+        try:
+            stand_in: Any = _StandIn(self)
+            return self.may_be_current and context.attach(trace.set_span_in_context(stand_in))
+        except Exception as fault:
+            _starting.report(fault)
+            return None
 
     def deactivate(self, token: Any) -> None:
         context.detach(token)

@@ -90,7 +90,7 @@ class Results:
             iteration.span = self._run.span and self._run.span.open_iteration(iteration.number, now)
             attempt = meter.attempt(iteration, body)
             attempt.id = key
-            meter.send(attempt, now)
+            attempt.send(now)
             meter.settle(attempt, now, dialect.reply(reply, attempt.request))
             meter.close(iteration, now)
 

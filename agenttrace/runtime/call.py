@@ -225,7 +225,7 @@ class Call:
     def _send(self, body: Json) -> Json:
         if not (attempt := self.attempt):
             return body
-        self.runtime.meter.send(attempt, time.time())
+        attempt.send(time.time())
         return attempt.body
 
     def _gate(self, attempt: Attempt, now: float) -> Admission | None:

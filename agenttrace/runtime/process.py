@@ -7,13 +7,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from agenttrace.core.budget import Budget
 from agenttrace.core.guard import Guard
 from agenttrace.core.meter import Meter
-from agenttrace.core.money import usd
 from agenttrace.core.records import Outcome, Record
 from agenttrace.core.run import Run
 from agenttrace.core.stops import RunStopped
@@ -43,6 +42,7 @@ class Runtime:
         self.chores: deque[Callable[[], object]] = deque()  # left by finalizers
         self.delivery = Delivery(settings, self.catch_up, self._live_runs)
         self.meter = Meter(settings.policy(), self._deliver, self.delivery.tracing.open_run)
+        self.meter.outer = _forked_from
         self._root: Run | None = None
         self._closed = False
         self._done = threading.Event()
@@ -59,9 +59,10 @@ class Runtime:
         run = open_run.get()
         if run and run.closed_at is None:
             return run
-        if not self._root and (_forked_from or self.settings.command.run):
-            with _starting:
-                self._root = self._root or self._start_root()
+        if not self._root and (above := self.settings.command.run) and not self.meter.outer:
+            with _starting:  # This process's part of a run that lives in another.
+                name, now = self.meter.policy.name, time.time()
+                self._root = self._root or self.meter.start_run(name, now, ancestors=(above,))
         return self._root if self._root and self._root.closed_at is None else None
 
     def reconfigure(self, settings: Settings) -> None:
@@ -83,8 +84,9 @@ class Runtime:
                 chore()
 
     def flush(self, timeout: float = FLUSH_SECONDS) -> bool:
-        self.do_chores()
-        self.meter.expire(time.time(), outputs_after=0)
+        with _housekeeping:
+            self.do_chores()
+            self.meter.expire(time.time(), outputs_after=0)
         self.meter.catch_up()
         return self.delivery.flush(timeout)
 
@@ -109,21 +111,6 @@ class Runtime:
     def dispose(self) -> None:
         self._done.set()
         self.delivery.dispose()
-
-    def _start_root(self) -> Run:
-        """This process's part of a run that lives in another."""
-        now = time.time()
-        if not (parent := _forked_from):
-            ancestors = (self.settings.command.run,)
-            return self.meter.start_run(self.meter.policy.name, now, ancestors=ancestors)
-        return self.meter.start_run(
-            parent.name,
-            now,
-            budget=_left_of(parent, now),
-            tags=parent.tags,
-            rules=parent.rules,
-            ancestors=(*parent.info.ancestors, parent.id),
-        )
 
     def _live_runs(self) -> list[Run]:
         return list(self.meter.live.copy().values())
@@ -215,34 +202,37 @@ def reset() -> None:
     _runtime = _settings = None
 
 
-def _left_of(run: Run, now: float) -> Budget | None:
-    budget = None
-    for owner in run.lineage:
-        if owner.allowance:
-            used = owner.allowance.used(now)
-            left: dict[str, Any] = {
-                k: max(0, allowed - spent) for k, (spent, allowed) in used.items()
-            }
-            left["usd"] = usd(left["usd"]) if "usd" in left else None
-            left["context_tokens"] = owner.allowance.budget.context_tokens
-            budget = Budget(**left).within(budget or Budget())
-    return budget
-
-
 def _at_exit() -> None:
+    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     if _runtime:
-        _runtime.close(None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
+        _runtime.close(error)
+    if type(error) is KeyboardInterrupt:
+        # Python forgets that it should die by SIGINT whenever source code is evaluated, as it is
+        # when an output of ours imports something. This reminds it.
+        with suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")
+
+
+def _before_fork() -> None:
+    """A child's runs need their parent's span and notes, which come with its first review."""
+    if _runtime and (run := open_run.get() or _runtime._root) and run.notes is None:
+        _runtime.meter.catch_up()
 
 
 def _after_fork() -> None:
-    """The parent keeps its records, and its threads and locks are of no use here."""
+    """The parent keeps its records, and its threads and locks are of no use here.
+
+    The open run becomes the parent of this process's runs, with a copy of its budgets.
+    """
     global _runtime, _forked_from, _starting
     run = open_run.get() or (_runtime._root if _runtime else None)
     if run and run.closed_at is None:
         _forked_from = run
+        for _, allowance in run.allowances:
+            allowance.spend_what_is_held()
     open_run.set(None)
     _runtime, _starting = None, threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -2,6 +2,7 @@
 
 import enum
 import inspect
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -11,8 +12,8 @@ from typing import Any, Literal, TypeVar
 
 from agenttrace.core.budget import Budget
 from agenttrace.core.guard import Guard
-from agenttrace.core.meter import Meter
-from agenttrace.core.policy import OnRunaway, Policy, Rules
+from agenttrace.core.policy import OnRunaway, Rules
+from agenttrace.core.records import RunInfo
 from agenttrace.core.run import Run
 from agenttrace.runtime import process, settings
 from agenttrace.runtime.decorate import Activity, decorate
@@ -57,10 +58,10 @@ class RunScope:
 
 
 class OpenRun(Activity):
-    def __init__(self, runtime: process.Runtime | None, meter: Meter, run: Run) -> None:
+    def __init__(self, runtime: process.Runtime | None, run: Run) -> None:
+        """Without a runtime, as when agenttrace is disabled, nothing is metered."""
         self.run = run
         self._runtime = runtime
-        self._meter = meter
 
     def resume(self) -> Any:
         outer = open_run.get()
@@ -75,19 +76,18 @@ class OpenRun(Activity):
                 self.run.span.deactivate(activation)
 
     def finish(self, error: BaseException | None) -> None:
-        runtime = self._runtime
-        if runtime and runtime is not process.started():  # A forked child leaves it to the parent.
-            return
+        runtime, run = self._runtime, self.run
         # A consumer that has had enough of a generator has not interrupted its work.
         verdict = None if isinstance(error, GeneratorExit) else process.outcome_of(error)
-        with _running:
-            if runtime:
+        if not runtime:
+            run.verdict, run.closed_at = verdict, time.time()
+        elif runtime is process.started():  # A forked child leaves the run to its parent.
+            with _running:
                 runtime.do_chores()
-            self._meter.end_run(
-                self.run, time.time(), verdict, type(error).__name__ if verdict else ""
-            )
-            if runtime and runtime.flushes_each_run and not self.run.parent:
-                runtime.flush()
+                failure = type(error).__name__ if verdict else ""
+                runtime.meter.end_run(run, time.time(), verdict, failure)
+                if runtime.flushes_each_run and run.parent in (None, runtime.meter.outer):
+                    runtime.flush()
 
 
 def run(
@@ -123,7 +123,8 @@ def run(
             with _running:
                 runtime = process.runtime()
                 carry_into_threads()
-                above = runtime.current_run() if parent is _Current.RUN else parent
+                current = runtime.current_run() or runtime.meter.outer
+                above = current if parent is _Current.RUN else parent
                 policy = runtime.meter.policy
                 rules = _rules(policy.rules, above, own)
                 started = runtime.meter.start_run(
@@ -134,9 +135,9 @@ def run(
                     tags=labels,
                     rules=rules,
                 )
-                return OpenRun(runtime, runtime.meter, started)
-        idle = Meter(Policy(), lambda records: None)
-        return OpenRun(None, idle, idle.start_run(title, time.time(), tags=labels))
+                return OpenRun(runtime, started)
+        info = RunInfo(os.urandom(8).hex(), title, (), labels or {}, time.time(), {})
+        return OpenRun(None, Run(info, None, Rules(), None, None, lambda run: []))
 
     return RunScope(start)
 

@@ -76,5 +76,5 @@ def _answer(meter: Meter, iteration: Iteration, turn: Turn) -> None:
     meter.gate.number(iteration)
     attempt = meter.attempt(iteration, turn.body)
     attempt.id, attempt.request_id = turn.call_id or attempt.id, turn.request_id
-    meter.send(attempt, turn.started_at)
+    attempt.send(turn.started_at)
     meter.settle(attempt, turn.ended_at, iteration.dialect.reply(turn.reply or {}, attempt.request))

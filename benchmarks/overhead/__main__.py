@@ -1,0 +1,101 @@
+"""What each tracer adds to a model call: `python benchmarks/overhead`.
+
+Every variant has a process of its own, and they take turns. A figure is the median, over the
+rounds, of the difference from the bare SDK in that round. Needs the `bench` extra.
+"""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+VARIANTS = ("bare", "sdk", "sentry", "openllmetry", "agenttrace", "shared")
+LOOPS = ("short", "long", "stream")
+EXTREMES = ("iteration 1,000", "10 MB result", "50 images")
+CALLER, PROCESS, BYTES = range(3)
+START_UP = """
+import anthropic, time
+started = time.perf_counter()
+import agenttrace
+agenttrace.instrument()
+print(time.perf_counter() - started)
+"""
+
+
+def measure(workers, case, rounds):
+    """For each variant, what it adds on the caller's thread and in all, and its bytes a round."""
+    results = {name: [] for name in workers}
+    for _ in range(rounds + 2):
+        for name in random.sample(list(workers), len(workers)):
+            print(json.dumps(case), file=workers[name].stdin, flush=True)
+            results[name].append(json.loads(workers[name].stdout.readline()))
+    pairs = {
+        name: list(zip(rows, results["bare"], strict=True))[2:] for name, rows in results.items()
+    }
+    return {
+        name: [median(row[i] - bare[i] * (name != "bare") for row, bare in rows) for i in range(3)]
+        for name, rows in pairs.items()
+    }
+
+
+def table(title, measured, figure):
+    names = list(next(iter(measured.values())))
+    print(f"\n{title}\n\n| | {' | '.join(names)} | to lighter tracer | to SDK's |")
+    print("|---" * (len(names) + 3) + "|")
+    for (api, is_async, scenario), row in measured.items():
+        ours = row["agenttrace"][figure]
+        peers = [row[name][figure] for name in ("sentry", "openllmetry") if name in row]
+        sdk = row["sdk"][figure] if "sdk" in row and api == "anthropic" else None
+        cells = [
+            f"{row[name][figure] * 1e6:,.0f}" if name != "sdk" or sdk else "" for name in names
+        ]
+        cells += [f"{ours / other:.2f}" if other else "" for other in (min(peers, default=0), sdk)]
+        print(f"| {api} {scenario}{', async' * is_async} | {' | '.join(cells)} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=25)
+    parser.add_argument("--variants", nargs="+", default=VARIANTS, choices=VARIANTS)
+    parser.add_argument("--apis", nargs="+", default=["anthropic", "openai"])
+    parser.add_argument("--loops-only", action="store_true")
+    args = parser.parse_args()
+    foreign = ("ANTHROPIC_", "OPENAI_", "OTEL_", "AGENTTRACE_", "SENTRY_", "TRACELOOP_")
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
+    with tempfile.TemporaryDirectory() as folder:
+        workers = {
+            name: subprocess.Popen(
+                [sys.executable, Path(__file__).with_name("worker.py"), name],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                env={**environment, "AGENTTRACE_LEDGER": str(Path(folder, f"{name}.db"))},
+            )
+            for name in args.variants
+        }
+        cases = [(api, a, loop) for api in args.apis for loop in LOOPS for a in (False, True)]
+        measured = {case: measure(workers, case, args.rounds) for case in cases}
+        table("µs added on the caller's thread (bare: its own)", measured, CALLER)
+        table("µs of CPU added to the process", measured, PROCESS)
+        long = measured[args.apis[0], False, "long"]
+        print("\nKB exported, long loop:", {k: round(row[BYTES] / 1000) for k, row in long.items()})
+        if not args.loops_only:
+            pair = {name: workers[name] for name in ("bare", "agenttrace")}
+            cases = [("anthropic", False, scenario) for scenario in EXTREMES]
+            table(
+                "µs added at the extremes",
+                {c: measure(pair, c, args.rounds) for c in cases},
+                CALLER,
+            )
+            starts = [subprocess.check_output([sys.executable, "-c", START_UP]) for _ in range(7)]
+            print(f"\nImport and instrument(): {median(map(float, starts)) * 1000:.0f} ms")
+        for worker in workers.values():
+            worker.communicate()
+
+
+main()

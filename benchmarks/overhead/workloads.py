@@ -1,0 +1,240 @@
+"""Hand-written loops on the real SDKs, against a transport that answers at once."""
+
+import asyncio
+import base64
+import itertools
+import json
+import random
+import time
+
+import httpx2
+
+WORDS = ["".join(random.Random(n).choices("abcdefghijklmnop", k=3 + n % 6)) for n in range(5000)]
+SCHEMA = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
+DELTAS = 500
+_rng = random.Random(0)
+_ids = itertools.count()
+
+
+def text(size):
+    return " ".join(_rng.choices(WORDS, k=size // 6 + 1))[:size]
+
+
+def sse(events):
+    return [
+        f"{name}data: {json.dumps(data, separators=(',', ':'))}\n\n".encode()
+        for name, data in events
+    ]
+
+
+class Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+    def __init__(self, chunks):
+        self.chunks = chunks
+
+    def __iter__(self):
+        yield from self.chunks
+
+    async def __aiter__(self):
+        for chunk in self.chunks:
+            yield chunk
+
+
+class Anthropic:
+    tools = ({"name": "search", "description": "Search the notes.", "input_schema": SCHEMA},)
+
+    def __init__(self, settings, is_async):
+        import anthropic
+
+        client = (anthropic.AsyncAnthropic if is_async else anthropic.Anthropic)(**settings)
+        self.create = lambda messages, **options: client.messages.create(
+            model="claude-sonnet-5", max_tokens=1024, messages=messages, tools=self.tools, **options
+        )
+
+    def reply(self, prompt_tokens, last):
+        n = next(_ids)
+        use = {
+            "type": "tool_use",
+            "id": f"toolu_{n}",
+            "name": "search",
+            "input": {"query": text(20)},
+        }
+        return {
+            **{
+                "id": f"msg_{n}",
+                "type": "message",
+                "role": "assistant",
+                "model": "claude-sonnet-5",
+            },
+            "content": [{"type": "text", "text": text(60)}, *([] if last else [use])],
+            "stop_reason": "end_turn" if last else "tool_use",
+            "usage": {"input_tokens": prompt_tokens, "output_tokens": 40},
+        }
+
+    def stream(self):
+        events = [
+            {"type": "message_start", "message": {**self.reply(500, True), "content": []}},
+            {
+                "type": "content_block_start",
+                "index": 0,
+                "content_block": {"type": "text", "text": ""},
+            },
+            *(
+                {
+                    "type": "content_block_delta",
+                    "index": 0,
+                    "delta": {"type": "text_delta", "text": t},
+                }
+                for t in _rng.choices(WORDS, k=DELTAS)
+            ),
+            {"type": "content_block_stop", "index": 0},
+            {
+                "type": "message_delta",
+                "delta": {"stop_reason": "end_turn"},
+                "usage": {"output_tokens": DELTAS},
+            },
+            {"type": "message_stop"},
+        ]
+        return sse((f"event: {event['type']}\n", event) for event in events)
+
+    def observe(self, reply, result):
+        answer = {"type": "tool_result", "tool_use_id": reply.content[-1].id, "content": result}
+        return [
+            {"role": "assistant", "content": reply.content},
+            {"role": "user", "content": [answer]},
+        ]
+
+
+class OpenAI:
+    tools = ({"type": "function", "function": {"name": "search", "parameters": SCHEMA}},)
+
+    def __init__(self, settings, is_async):
+        import openai
+
+        settings.pop("open_telemetry")
+        client = (openai.AsyncOpenAI if is_async else openai.OpenAI)(**settings)
+        self.create = lambda messages, **options: client.chat.completions.create(
+            model="gpt-5.4",
+            max_completion_tokens=1024,
+            messages=messages,
+            tools=self.tools,
+            **options,
+        )
+
+    def reply(self, prompt_tokens, last):
+        n = next(_ids)
+        function = {"name": "search", "arguments": json.dumps({"query": text(20)})}
+        calls = (
+            {}
+            if last
+            else {"tool_calls": [{"id": f"call_{n}", "type": "function", "function": function}]}
+        )
+        message = {"role": "assistant", "content": text(60), **calls}
+        return {
+            **{
+                "id": f"chatcmpl-{n}",
+                "object": "chat.completion",
+                "created": 1,
+                "model": "gpt-5.4",
+            },
+            "choices": [
+                {"index": 0, "message": message, "finish_reason": "stop" if last else "tool_calls"}
+            ],
+            "usage": {
+                "prompt_tokens": prompt_tokens,
+                "completion_tokens": 40,
+                "total_tokens": prompt_tokens + 40,
+            },
+        }
+
+    def stream(self):
+        head = {**self.reply(500, True), "object": "chat.completion.chunk"}
+        deltas = [
+            {"role": "assistant"},
+            *({"content": t} for t in _rng.choices(WORDS, k=DELTAS)),
+            {},
+        ]
+        choices = [{"index": 0, "delta": d, "finish_reason": None if d else "stop"} for d in deltas]
+        events = [
+            *({**head, "choices": [c], "usage": None} for c in choices),
+            {**head, "choices": []},
+        ]
+        return [*sse(("", event) for event in events), b"data: [DONE]\n\n"]
+
+    def observe(self, reply, result):
+        message = reply.choices[0].message
+        return [
+            message,
+            {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": result},
+        ]
+
+
+def images():
+    source = {"type": "base64", "media_type": "image/png"}
+    encoded = (base64.b64encode(_rng.randbytes(150_000)).decode() for _ in range(50))
+    return [{"type": "image", "source": {**source, "data": data}} for data in encoded]
+
+
+# Each has: loops a round, iterations a loop, how many of the last calls are timed, a tool's result.
+SCENARIOS = {
+    "short": (20, 5, 5, lambda: text(100)),
+    "long": (1, 100, 100, lambda: text(2000)),
+    "stream": (10, 1, 1, None),
+    "iteration 1,000": (1, 1, 1, lambda: text(500)),
+    "10 MB result": (1, 2, 1, lambda: text(100_000) * 100),
+    "50 images": (1, 2, 1, images),
+}
+
+
+class Workload:
+    def __init__(self, api, is_async, sdk_tracing):
+        self.next = None
+        transport = httpx2.MockTransport(lambda request: self.next)
+        settings = {
+            "api_key": "dummy",
+            "base_url": "http://benchmark.invalid",
+            "http_client": (httpx2.AsyncClient if is_async else httpx2.Client)(transport=transport),
+            "open_telemetry": None if sdk_tracing else False,
+        }
+        self.api = {"anthropic": Anthropic, "openai": OpenAI}[api](settings, is_async)
+        self.is_async = is_async
+        self.event_loop = asyncio.new_event_loop()
+        self.deep = [{"role": "user", "content": text(200)}]
+
+    def round(self, scenario):
+        """The caller's CPU seconds for each call that is timed."""
+        return self.event_loop.run_until_complete(self._round(scenario))
+
+    async def _round(self, scenario):
+        loops, iterations, timed, result = SCENARIOS[scenario]
+        if scenario == "iteration 1,000":  # One conversation goes on from round to round.
+            steps = max(3, 995 - len(self.deep) // 2)
+            return [await self._step(self.deep, result(), False) for _ in range(steps)][-3:]
+        times = []
+        for _ in range(loops):
+            messages = [{"role": "user", "content": text(200)}]
+            for left in range(iterations, 0, -1):
+                spent = await self._step(messages, result and result(), left == 1)
+                times += [spent] if left <= timed else []
+        return times
+
+    async def _step(self, messages, result, last):
+        options, kind = (
+            ({}, "application/json") if result else ({"stream": True}, "text/event-stream")
+        )
+        reply = self.api.reply(300 + 100 * len(messages), last)
+        chunks = [json.dumps(reply).encode()] if result else self.api.stream()
+        self.next = httpx2.Response(200, headers={"content-type": kind}, stream=Body(chunks))
+        started = time.thread_time()
+        answer = self.api.create(messages, **options)
+        if self.is_async:
+            answer = await answer
+        if not result and self.is_async:
+            async for _ in answer:
+                pass
+        elif not result:
+            for _ in answer:
+                pass
+        spent = time.thread_time() - started
+        if not last:
+            messages += self.api.observe(answer, result)
+        return spent
