@@ -325,7 +325,7 @@ def test_deferred_rates_equal_charging_each_token(actions):
         row.extend([Piece("user", size)])
         prefix = int(row.tokens * reach)
         row.charge(prefix, rate)
-        for piece in [piece for piece in row.pieces for _ in range(piece.tokens)][:prefix]:
+        for piece in [each for each in row.pieces for _ in range(each.tokens)][:prefix]:
             expected[piece] += rate
         if kept < 1:
             start = int(len(row.pieces) * kept)

@@ -176,6 +176,11 @@ def passing_reminder(messages):
     messages[-1]["content"].append({"type": "text", "text": f"{len(messages)} messages so far."})
 
 
+def own_ids(messages):
+    new = f"mine_{len(messages)}"
+    messages[-2]["content"][-1]["id"] = messages[-1]["content"][0]["tool_use_id"] = new
+
+
 def restamp_task(messages):
     messages[0] = {"role": "user", "content": f"{TASK} It is 10:{len(messages):02}."}
 
@@ -190,11 +195,12 @@ def restamp_task(messages):
         latest_screenshot,
         passing_reminder,
         restamp_task,
+        own_ids,
     ],
 )
 def test_tidying_is_no_fault(edit):
     run = edited_loop(edit, model=steps(thinking="Hm."))
-    assert (run.iterations, run.outcome, run.findings) == (6, "completed", [])
+    assert (run.iterations, run.conversations, run.findings) == (6, 1, [])
 
 
 def test_old_calls_pruned_with_their_results():
@@ -304,6 +310,15 @@ def test_empty_result(results, raised_at):
     with agenttrace.run("empty") as run:
         loop(steps(len(results)).client(), execute=lambda _, asked: results[asked["n"]])
     assert [f.iteration for f in run.findings if f.kind == "empty_result"] == raised_at
+
+
+@pytest.mark.parametrize("tools", [["shell"] * 12, ["shell", "think"] * 6])
+def test_silence_is_fine_from_a_shell_or_between_other_steps(tools):
+    model = ScriptedModel([*(call(name, {"n": n}) for n, name in enumerate(tools)), "Done."])
+    speaks = range(0, 12, 2) if "think" in tools else [0]
+    with agenttrace.run("quiet") as run:
+        loop(model.client(), execute=lambda _, asked: f"Made {asked}" * (asked["n"] in speaks))
+    assert run.findings == []
 
 
 def test_an_answer_without_a_required_tool():

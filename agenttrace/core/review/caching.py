@@ -72,7 +72,7 @@ class Caching:
         again = usage.prompt
         if edit == "messages" and self._cached:
             added = attempt.iteration.change.added
-            for entry in added[len(added) - read_response(added).length :]:
+            for entry in added[len(added) - read_response(attempt.iteration.change).length :]:
                 again -= entry.estimate
         return min(self._cached, again) - usage.cache_read
 

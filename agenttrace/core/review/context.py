@@ -65,9 +65,9 @@ class Context:
             moved -= self._body.pieces[start] in gone
         self._cut(self._body, start)
         self._new_body += [piece for entry in new[first:] for piece in entry.notes]
-        self.entries = list(new)
         is_system = any(entry.message.role == "system" for entry in old[first : first + 1])
         self._edited("system" if is_system else "messages", self._head.tokens + self._body.tokens)
+        old[first:] = new[first:]
 
     def measure(self, reported: int, summarised: bool, unseen: bool) -> None:
         """Size what is new by the growth in usage. `unseen` if the server holds earlier turns."""

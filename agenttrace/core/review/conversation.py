@@ -50,9 +50,12 @@ class ConversationReview:
                 found.append(self._join_series(iteration))
         elif change.added or change.removed:
             self._leave_series(run.notes)
-            response = read_response(change.added)
+            response = read_response(change)
             if lost := self._loss(iteration, turn, response):
                 found.append(losses.dropped(lost, own_number))
+            if turn and turn.calls and turn.calls[0].id not in response.results:
+                # Some frameworks give the calls ids of their own.
+                turn = turn._replace(calls=[p for p in response.echo if p.kind == "tool_use"])
             if turn and turn.reply.ending != "continues":
                 found += self._tools.empty(turn, response, run.rules.polling_tools, number)
                 found.append(self.watch.answered(turn, response, iteration))
@@ -168,7 +171,7 @@ class ConversationReview:
         if series.concurrent:
             return None
         if last and not last._borrows_watch and last._was_cut_short(notes):
-            self.watch, self._tools.blanks_left = last.watch, last._tools.blanks_left
+            self.watch, self._tools.answered = last.watch, last._tools.answered
             return self.watch.cut_short(last.turn, iteration) if last.turn else None
         return self._borrow_watch(series, last, iteration)
 
@@ -195,7 +198,7 @@ class ConversationReview:
 
     def _was_cut_short(self, run: RunNotes) -> bool:
         """Whether it was summarised, or left at a tool that is a step and not an output."""
-        turn, answered = self.turn, self._tools.blanks_left
+        turn, answered = self.turn, self._tools.answered
         in_mid_loop = turn and not turn.is_output and any(c.name in answered for c in turn.calls)
         return self._take_summary(run) or bool(in_mid_loop)
 

@@ -53,7 +53,7 @@ def lost_from_reply(turn: Turn, response: Response) -> bool:
     if any(part.media for part in echo):  # a reference to what the server holds
         return False
     if turn.calls:
-        if not {part.id for part in echo}.issuperset([call.id for call in turn.calls]):
+        if sum([part.kind == "tool_use" for part in echo]) < len(turn.calls):
             return True
         # Signed thinking has to come back with its tool calls; after that it may go.
         signed = any(part.kind == "thinking" and part.input for part in parts)
@@ -77,8 +77,9 @@ def _spoken(text: str) -> str:
 
 def _survives(text: str, others: Sequence[str]) -> bool:
     """Whether the text is still there, or was updated in place, as with a time in it."""
-    text = _spoken(text)
-    return not text or any(
+    if text in others or not (text := _spoken(text)):
+        return True
+    return any(
         text in other
         or (
             len(other) >= 0.9 * len(text)

@@ -90,7 +90,6 @@ class Reviewer:
         review = conversation.notes = conversation.notes or ConversationReview(run.notes)
         if previous:
             self.finished(previous, iteration)
-        self._resting.pop(review.watch, None)
         if self.policy.keep_evidence:
             held = review.head if iteration.request.previous_id else None
             review.head = head_of(iteration.body, held)
@@ -100,6 +99,7 @@ class Reviewer:
                 if alert and self.policy.keep_evidence:
                     proof = evidence(iteration, review.head or {}, len(review.context.entries))
                 self.found(run, finding, iteration.started_at, alert, proof)
+        self._resting.pop(review.watch, None)
 
     def settled(self, attempt: Attempt) -> None:
         iteration, reply, bill = attempt.iteration, attempt.reply, attempt.bill

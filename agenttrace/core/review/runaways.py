@@ -1,6 +1,5 @@
 """Shows an agent's steps to the detector, and turns its verdicts into findings and action."""
 
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from agenttrace.core.review.turn import Response, Turn, text_of
 from agenttrace.core.wire import Part
 
 _REMEMBERED_STEPS = 256  # A stall that began earlier is dated at the oldest of these.
+_HELD_STEPS = 4  # too few for a runaway
 _GRACE = 3  # stalled steps after a nudge
 _COMPACTION_GRACE = 6  # That verdict outlasts the latest compaction by five steps.
 
@@ -42,7 +42,7 @@ class _Stall:
 class Watch:
     """One agent's progress: a conversation, or a series of prompts that stands for one."""
 
-    __slots__ = ("_counted", "_detector", "_marks", "_stall", "_step", "nudge", "spent")
+    __slots__ = ("_counted", "_detector", "_held", "_marks", "_stall", "_step", "nudge", "spent")
 
     def __init__(self) -> None:
         self.spent: Money | None = None
@@ -54,7 +54,8 @@ class Watch:
         self.nudge = ""  # until a reply shows that the model has read it
         self._detector: Detector | None = None
         self._stall: _Stall | None = None
-        self._marks: deque[tuple[str, int, Money]] | None = None  # run, iteration, `spent`
+        self._held: list[Step] = []
+        self._marks: list[tuple[str, int, Money]] = []  # each step's run, iteration and `spent`
 
     def answered(self, turn: Turn, response: Response, following: Iteration) -> Finding | None:
         """Judge a reply by what came back to it in the same conversation."""
@@ -83,12 +84,10 @@ class Watch:
         return self._observe(step, turn, following)
 
     def _observe(self, step: Step, turn: Turn, following: Iteration) -> Finding | None:
-        if self._detector is None or self._marks is None:
-            self._detector = Detector(following.run.rules.polling_tools)
-            self._marks = deque(maxlen=_REMEMBERED_STEPS)
         self._step = step.iteration
         self._marks.append((turn.run_id, turn.number, self.spent or 0))
-        if not (verdict := self._detector.observe(step)):
+        del self._marks[:-_REMEMBERED_STEPS]
+        if not (verdict := self._judge(step, following.run.rules.polling_tools)):
             return None
         began = self._marks[max(0, len(self._marks) - 1 - self._step + verdict.since)]
         stall = self._stall
@@ -104,6 +103,20 @@ class Watch:
         if verdict.kind == "runaway":
             self._act(stall, verdict, finding, following)
         return finding
+
+    def _judge(self, step: Step, polling: frozenset[str]) -> Verdict | None:
+        """Most loops end after a few distinct calls, so those wait until the loop goes on."""
+        if not self._detector:
+            held = self._held
+            if len(held) < _HELD_STEPS and step.actions:
+                call = step.actions[0][:2]
+                if call not in [earlier.actions[0][:2] for earlier in held]:
+                    held.append(step)
+                    return None
+            self._detector, self._held = Detector(polling), []
+            for earlier in held:
+                self._detector.observe(earlier)
+        return self._detector.observe(step)
 
     def _report(
         self, stall: _Stall, verdict: Verdict, run_id: str, number: int, since: int

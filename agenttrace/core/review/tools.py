@@ -1,6 +1,6 @@
 """Faults in how tool calls are answered."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from agenttrace.core.history import Entry
 from agenttrace.core.iteration import Iteration, ToolRun
@@ -11,17 +11,18 @@ from agenttrace.core.wire import Part
 
 _BLANK = frozenset(["", "none", "null", "undefined", "[]", "{}", "()", '""', "''"])
 _ALWAYS_EMPTY = 3  # steps, for a tool that has never returned anything
-_GONE_EMPTY = 8  # and for one that has, such as a shell with a run of silent commands
+_GONE_EMPTY = 8  # and for one that has
 
 
 class ToolChecks:
     """One conversation's."""
 
-    __slots__ = ("_balance", "blanks_left")
-
     def __init__(self) -> None:
         self._balance: dict[str, int] = {}  # calls less results, by id, where they differ
-        self.blanks_left: dict[str, int] = {}  # before a finding, for each tool ever answered
+        self.answered: set[str] = set()
+        self._useful: set[str] = set()  # tools that have returned something
+        self._blanks: dict[str, int] = {}  # steps since each last did
+        self._last_blank: Collection[str] = ()  # in the step before
 
     def unmatched(self, iteration: Iteration, turn: Turn | None, number: int) -> Finding | None:
         """Only what this request changed is read, and only that is reported."""
@@ -58,19 +59,32 @@ class ToolChecks:
     def empty(
         self, turn: Turn, response: Response, polling: frozenset[str], number: int
     ) -> Iterator[Finding]:
-        blank: dict[str, bool] = {}
+        blank: dict[str, Part] = {}
+        useful = set()
         for call in turn.calls:
             if result := response.results.get(call.id):
-                blank[call.name] = blank.get(call.name, True) and _is_blank(result)
-        for tool, is_blank in blank.items():
-            left = self.blanks_left.get(tool, _ALWAYS_EMPTY) - 1 if is_blank else _GONE_EMPTY
-            self.blanks_left[tool] = left
-            if left <= 0 and tool not in polling:
+                self.answered.add(call.name)
+                if _is_blank(result):
+                    blank[call.name] = result
+                else:
+                    useful.add(call.name)
+                    self._blanks.pop(call.name, None)
+        self._useful |= useful
+        for tool, result in blank.items():
+            if tool in useful or tool in polling:
+                continue
+            # Silence is success for a shell command, or for a note taken between other steps.
+            silent = not result.text.strip() and not cues.reads(tool)
+            if silent and (tool in self._useful or tool not in self._last_blank):
+                self._blanks[tool] = 0
+            blanks = self._blanks[tool] = self._blanks.get(tool, 0) + 1
+            if blanks >= (_GONE_EMPTY if tool in self._useful else _ALWAYS_EMPTY):
                 message = (
                     f"{tool} keeps returning nothing that the model can act on. "
                     "Return what happened, or why there is no result and what to try."
                 )
                 yield Finding("empty_result", number, message, tool=tool)
+        self._last_blank = tuple(blank)
 
     def _count(self, entries: Sequence[Entry], step: int, changed: dict[str, Part]) -> None:
         balance = self._balance

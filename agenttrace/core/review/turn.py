@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from agenttrace.core.history import Entry
+from agenttrace.core.history import Change
 from agenttrace.core.wire import Part, Reply
 
 
@@ -25,17 +25,18 @@ class Response(NamedTuple):
     length: int  # in messages
 
 
-def read_response(added: Sequence[Entry]) -> Response:
+def read_response(change: Change) -> Response:
+    """After an edit only the last turn is new. Otherwise a framework may have added its own."""
     echo: list[Part] = []
     said: list[Part] = []
     results: dict[str, Part] = {}
     replied, length = False, 0
-    for entry in reversed(added):
+    for entry in reversed(change.added):
         role, parts, _ = entry.message
         if role == "assistant":
             replied = True
             echo[:0] = parts
-        elif replied:
+        elif replied and change.removed:
             break
         else:
             for part in reversed(parts):
