@@ -57,8 +57,11 @@ class Database:
         return self._session(None)
 
     def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
+        return list(self.stream(sql, params))
+
+    def stream(self, sql: str, params: Sequence[Any] = ()) -> Iterable[Row]:
         cursor = self._db.execute_sql(_numbered(sql) if self.postgres else sql, params)
-        return cursor.fetchall() if cursor.description else []
+        return cursor if cursor.description else ()
 
     def among(self, sql: str, values: Iterable[Any], params: Sequence[Any] = ()) -> list[Row]:
         """Run a statement that ends its parameters with `IN (...)`, for any number of values."""

@@ -1,10 +1,10 @@
 """Which runs and which spend a report covers, as SQL."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from agenttrace.ledger.database import Database
+from agenttrace.ledger.database import Database, Row
 from agenttrace.ledger.liveness import ALIVE
 from agenttrace.ledger.rows import hour_of, label
 
@@ -41,8 +41,11 @@ class Sql:
             self.text += chunk
             self.params += [next(remaining) for _ in range(chunk.count("?"))]
 
-    def run(self, db: Database) -> list[tuple[Any, ...]]:
+    def run(self, db: Database) -> list[Row]:
         return db.rows(self.text, self.params)
+
+    def stream(self, db: Database) -> Iterable[Row]:
+        return db.stream(self.text, self.params)
 
 
 def every(conditions: Sequence[Sql]) -> Sql:

@@ -108,7 +108,7 @@ def _lines(db: Database, by: str, filter: Filter) -> list[CostLine]:
     )
     costs: dict[Any, list[Money]] = defaultdict(list)
     runs: dict[Any, int] = defaultdict(int)
-    for key, amount, unpriced in parts.run(db):
+    for key, amount, unpriced in parts.stream(db):
         runs[key] += 1
         if amount or not unpriced:
             costs[key].append(amount)
@@ -175,7 +175,7 @@ def _by_tool(db: Database, filter: Filter) -> list[CostLine]:
         "SELECT t.tool, r.root, t.definition + t.results, t.uses, r.estimated_calls,"
         " r.unpriced_calls FROM runs r CROSS JOIN tool_spend t WHERE t.run = r.key AND {}",
         where,
-    ).run(db):
+    ).stream(db):
         uses[tool] += used
         if amount or not unpriced:
             costs[tool][root] += amount
