@@ -4,6 +4,7 @@ import os
 import socket
 import sys
 import threading
+from collections.abc import Iterable
 
 import click
 
@@ -30,7 +31,7 @@ def command(port: int | None, no_open: bool, ledger: str) -> None:
     from agenttrace.viewer.server import application
 
     queries.status(ledger)  # A ledger that cannot be read is reported here, and not in a browser.
-    listener = _listen(_PORTS if port is None else range(port, port + 1))
+    listener = _listen(_PORTS if port is None else [port])
     url = f"http://{_HOST}:{listener.getsockname()[1]}/"
     terminal.echo(terminal.paint(f"Viewing {printable(ledger)} at {url} (Ctrl+C to stop)"))
     if not no_open and sys.stdout.isatty():
@@ -38,7 +39,7 @@ def command(port: int | None, no_open: bool, ledger: str) -> None:
     web.run_app(application(ledger), sock=listener, print=None, shutdown_timeout=1)
 
 
-def _listen(ports: range) -> socket.socket:
+def _listen(ports: Iterable[int]) -> socket.socket:
     for port in ports:
         try:
             return socket.create_server((_HOST, port))

@@ -1,8 +1,10 @@
 """Amounts and runs as both pages show them. Money is worded here, as on the command line."""
 
+from collections import Counter
+
 from agenttrace.core.money import DOLLAR, Money
 from agenttrace.core.records import Basis
-from agenttrace.core.report import RunSummary, Totals
+from agenttrace.core.report import RunDetail, RunFinding, RunSummary, Totals
 from agenttrace.core.wire import Json
 from agenttrace.outputs.wording import dollars
 
@@ -37,6 +39,24 @@ def sums(totals: Totals) -> Json:
         "cacheSavings": amount(abs(totals.cache_savings)),
         "cachePaysOff": totals.cache_savings >= 0,
     }
+
+
+def ranked_findings(run: RunSummary) -> list[RunFinding]:
+    """What ended the run comes first, and then the dearest."""
+    return sorted(
+        run.findings, key=lambda f: (f.finding.kind != run.outcome, -(f.finding.wasted or 0))
+    )
+
+
+def distinct_names(run: RunDetail) -> dict[str, str]:
+    """By run id. Child runs that share a name are numbered."""
+    names = {run.info.id: run.info.name}
+    uses, seen = Counter(child.info.name for child in run.children), Counter[str]()
+    for child in run.children:
+        name = child.info.name
+        seen[name] += 1
+        names[child.info.id] = f"{name} #{seen[name]}" if uses[name] > 1 else name
+    return names
 
 
 def headline(run: RunSummary) -> Json:

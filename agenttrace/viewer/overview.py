@@ -12,7 +12,7 @@ from agenttrace.core.wire import Json
 from agenttrace.ledger import queries
 from agenttrace.ledger.queries import Filter, Sort
 from agenttrace.ledger.savings import rank
-from agenttrace.viewer.figures import amount, cost, headline, sums
+from agenttrace.viewer.figures import amount, cost, headline, ranked_findings, sums
 
 Query = Mapping[str, str]
 
@@ -51,7 +51,7 @@ def runs(ledger: str, query: Query) -> Json:
     offset = (page - 1) * PAGE_SIZE
     found = queries.runs(ledger, filter, cast(Sort, sort), PAGE_SIZE, offset) if count else []
     rows = [
-        {**headline(run), "findings": list(dict.fromkeys(f.finding.kind for f in run.findings))}
+        {**headline(run), "findings": list(dict.fromkeys(f.kind for _, f in ranked_findings(run)))}
         for run in found
     ]
     return {"runs": rows, "count": count, "page": page, "pages": pages, "offset": offset}

@@ -13,12 +13,20 @@ from agenttrace.core.wire import Json
 from agenttrace.outputs.wording import counted, dollars, plain
 from agenttrace.viewer.run_view import run_view
 
-_STYLES = ("vendor/uplot-1.6.32/uPlot.min.css", "base.css", "chart.css", "run.css", "overview.css")
+_STYLES = (
+    "vendor/uplot-1.6.32/uPlot.min.css",
+    "base.css",
+    "parts.css",
+    "chart.css",
+    "run.css",
+    "overview.css",
+)
 # They are joined into one module, in this order.
 _SCRIPTS = (
     "parts.js",
     "chart.js",
     "waterfall.js",
+    "run_charts.js",
     "run.js",
     "live.js",
     "run_list.js",

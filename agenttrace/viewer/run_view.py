@@ -7,12 +7,12 @@ from agenttrace.core.money import Money, parse_usd
 from agenttrace.core.records import Share, Source
 from agenttrace.core.report import RunDetail, RunSummary
 from agenttrace.core.wire import Json
-from agenttrace.viewer.figures import amount, headline
+from agenttrace.viewer.figures import amount, distinct_names, headline, ranked_findings
 from agenttrace.viewer.waterfall import step_key, waterfall
 
 
 def run_view(run: RunDetail) -> Json:
-    info = run.info
+    info, names = run.info, distinct_names(run)
     return {
         **headline(run),
         "error": run.error,
@@ -22,7 +22,7 @@ def run_view(run: RunDetail) -> Json:
         "trace": info.trace_id,
         "limits": _limits(run),
         "runs": [
-            {"id": each.info.id, "name": each.info.name, "limits": _limits(each)}
+            {"id": each.info.id, "name": names[each.info.id], "limits": _limits(each)}
             for each in (run, *run.children)
         ],
         "findings": _findings(run),
@@ -39,8 +39,7 @@ def _limits(run: RunSummary) -> Json:
 
 
 def _findings(run: RunDetail) -> list[Json]:
-    """Dearest first, each with the step where it began."""
-    ranked = sorted(run.findings, key=lambda entry: -(entry.finding.wasted or 0))
+    """Each with the step where it began."""
     return [
         {
             "number": number,
@@ -52,7 +51,7 @@ def _findings(run: RunDetail) -> list[Json]:
             "began": finding.since or finding.iteration,
             "step": step_key(run_id, finding.since or finding.iteration),
         }
-        for number, (run_id, finding) in enumerate(ranked, 1)
+        for number, (run_id, finding) in enumerate(ranked_findings(run), 1)
     ]
 
 

@@ -9,7 +9,7 @@ from agenttrace.core.money import Money
 from agenttrace.core.records import CallRecord, ToolRecord
 from agenttrace.core.report import RunDetail, RunSummary, Step, Totals
 from agenttrace.core.wire import Json
-from agenttrace.viewer.figures import amount, cost, tokens
+from agenttrace.viewer.figures import amount, cost, distinct_names, tokens
 
 IDLE_SECONDS = 60  # a longer pause, with no call or tool at work, is left off the axis
 FOLD = 50  # a run with more than twice this many rows gathers them in folds of this size
@@ -44,7 +44,7 @@ class Axis:
 
 def waterfall(run: RunDetail) -> Json:
     """`rows` has the rows under each run or fold, by its key."""
-    axis = Axis(run.info.started_at, _busy(run.steps))
+    axis, names = Axis(run.info.started_at, _busy(run.steps)), distinct_names(run)
     carried: dict[tuple[str, int, str], Money] = defaultdict(int)
     for run_id, share in run.shares:
         if share.source == "tool_result":
@@ -60,7 +60,9 @@ def waterfall(run: RunDetail) -> Json:
     for run_id, items in below.items():
         items.sort(key=_start)
         own = [
-            _step_row(item, axis, carried) if isinstance(item, Step) else _run_row(item, axis)
+            _step_row(item, axis, carried)
+            if isinstance(item, Step)
+            else _run_row(item, axis, names)
             for item in items
         ]
         if len(own) > 2 * FOLD:
@@ -88,11 +90,11 @@ def _end(item: Step | RunSummary, axis: Axis) -> float:
     return max(axis.end, _start(item)) if item.ended_at is None else item.ended_at
 
 
-def _run_row(run: RunSummary, axis: Axis) -> Json:
+def _run_row(run: RunSummary, axis: Axis, names: dict[str, str]) -> Json:
     return {
         "kind": "run",
         "key": f"run {run.info.id}",
-        "name": run.info.name,
+        "name": names[run.info.id],
         "outcome": run.outcome,
         "context": run.peak_context,
         "cost": cost(run.totals),

@@ -18,7 +18,7 @@ const font = (pixels, weight = 400) => `${weight} ${pixels}px ${pageStyle.fontFa
  * Arrow keys move along the bars, and Enter does what a click does.
  */
 function Chart(props) {
-  const { label, series, lines = [], tip, onPick } = props;
+  const { label, series, tip, onPick } = props;
   const [index, setIndex] = useState(null);
   const box = useRef();
   const plot = useRef();
@@ -46,7 +46,12 @@ function Chart(props) {
   const leftOf = (at) => plot.current.valToPos(at + 1, "x");
   const point = (at) => plot.current.setCursor({ left: at === null ? -10 : leftOf(at), top: 10 });
   function onKeyDown(event) {
-    const moves = { ArrowLeft: (index ?? count) - 1, ArrowRight: (index ?? -1) + 1, Home: 0, End: count - 1 };
+    const moves = {
+      ArrowLeft: (index ?? count) - 1,
+      ArrowRight: (index ?? -1) + 1,
+      Home: 0,
+      End: count - 1,
+    };
     if (event.key === "Enter" && index !== null) onPick?.(index);
     else if (event.key === "Escape") point(null);
     else if (event.key in moves) point(Math.max(0, Math.min(count - 1, moves[event.key])));
@@ -56,25 +61,35 @@ function Chart(props) {
 
   const shown = index !== null && index < count;
   const x = shown && plot.current.over.offsetLeft + leftOf(index);
-  const side = shown && (x > box.current.clientWidth / 2 ? { right: `calc(100% - ${x - 14}px)` } : { left: `${x + 14}px` });
+  const side =
+    shown &&
+    (x > box.current.clientWidth / 2
+      ? { right: `calc(100% - ${x - 14}px)` }
+      : { left: `${x + 14}px` });
   return html`<div
       class="chart ${onPick ? "pickable" : ""}" role="group" tabindex="0"
       aria-label="${label}. Use the arrow keys to read each bar."
       onKeyDown=${onKeyDown} onBlur=${() => point(null)} onClick=${() => shown && onPick?.(index)}
     >
       <div ref=${box} />
-      <div aria-live="polite">${shown && html`<div class="tip" style=${side}>${tip(index)}</div>`}</div>
+      <div aria-live="polite">
+        ${shown && html`<div class="tip" style=${side}>${tip(index)}</div>`}
+      </div>
     </div>
     <ul class="legend">
-      ${series.map((each) => html`<li><${Swatch} color=${each.color} /><bdi class="clip">${each.label}</bdi></li>`)}
+      ${series.map(
+        ({ color, label }) =>
+          html`<li><${Swatch} color=${color} /><bdi class="clip">${label}</bdi></li>`,
+      )}
       ${props.unsure?.some(Boolean) && html`<li><i class="swatch hatched" />Estimated</li>`}
       ${props.unknown?.some(Boolean) && html`<li><i class="swatch unknown" />No known price</li>`}
-      ${lines.map((line) => html`<li><i class="rule" style=${{ color: `var(${line.color})` }} />${line.label}</li>`)}
     </ul>`;
 }
 
 const TipLine = ({ color, label, children }) =>
-  html`<div>${color && html`<${Swatch} color=${color} />`}<bdi class="clip">${label}</bdi><b>${children}</b></div>`;
+  html`<div>
+    ${color && html`<${Swatch} color=${color} />`}<bdi class="clip">${label}</bdi><b>${children}</b>
+  </div>`;
 
 /** uPlot's columns: x, then the running sums, tallest first so that each covers the last. */
 function stacked(series) {
@@ -87,8 +102,11 @@ function plotOptions(latest, series, onCursor) {
   const axis = { stroke: () => colorOf("--muted"), font: font(11), ticks: { show: false } };
   const count = () => latest.current.series[0].values.length;
   const bars = (...drawing) =>
-    uPlot.paths.bars({ size: [count() > GAPLESS_BARS ? 1 : BAR_WIDTH, MAX_BAR_PIXELS] })(...drawing);
-  const ceiling = (top) => largest([top, ...(latest.current.lines ?? []).map((line) => line.value)]);
+    uPlot.paths.bars({ size: [count() > GAPLESS_BARS ? 1 : BAR_WIDTH, MAX_BAR_PIXELS] })(
+      ...drawing,
+    );
+  const ceiling = (top) =>
+    largest([top, ...(latest.current.lines ?? []).map((line) => line.value)]);
   return {
     legend: { show: false },
     padding: [2 * PIN_RADIUS + 6, 12, 0, 0],
@@ -99,20 +117,31 @@ function plotOptions(latest, series, onCursor) {
     },
     axes: [
       {
-        ...axis, size: 26, gap: 6, grid: { show: false }, incrs: STEPS,
+        ...axis,
+        size: 26,
+        gap: 6,
+        grid: { show: false },
+        incrs: STEPS,
         space: () => latest.current.xSpace ?? 36,
         values: (_, ticks) => ticks.map((x) => latest.current.xLabel(x - 1)),
       },
       {
-        ...axis, size: 54, gap: 8, space: 40,
+        ...axis,
+        size: 54,
+        gap: 8,
+        space: 40,
         grid: { stroke: () => colorOf("--line"), width: 1 },
-        values: (plot, ticks) => ticks.map((y) => (ceiling(largest(plot.data[1])) ? latest.current.yLabel(y) : "")),
+        values: (plot, ticks) =>
+          ticks.map((y) => (ceiling(largest(plot.data[1])) ? latest.current.yLabel(y) : "")),
       },
     ],
     series: [
       {},
       ...series.toReversed().map(({ color }) => ({
-        fill: () => colorOf(color), width: 0, paths: bars, points: { show: false },
+        fill: () => colorOf(color),
+        width: 0,
+        paths: bars,
+        points: { show: false },
       })),
     ],
     hooks: {
@@ -124,7 +153,9 @@ function plotOptions(latest, series, onCursor) {
 
 function decorate(plot, { lines = [], pins = [], unsure = [], unknown = [] }) {
   const { ctx, bbox } = plot;
-  const [left, top, width, height] = [bbox.left, bbox.top, bbox.width, bbox.height].map((n) => n / uPlot.pxRatio);
+  const [left, top, width, height] = [bbox.left, bbox.top, bbox.width, bbox.height].map(
+    (n) => n / uPlot.pxRatio,
+  );
   const totals = plot.data[1];
   const x = (at) => left + plot.valToPos(at + 1, "x");
   const y = (value) => top + plot.valToPos(value, "y");
@@ -146,8 +177,17 @@ function decorate(plot, { lines = [], pins = [], unsure = [], unknown = [] }) {
     if (unsure[at]) ctx.fillRect(edge, y(total), bar, y(total - unsure[at]) - y(total));
     if (unknown[at]) dashed("--warn", [3, 3], () => ctx.rect(edge, y(total) - 18, bar, 18));
   });
-  for (const { value, color } of lines) {
-    dashed(color, [5, 4], () => (ctx.moveTo(left, y(value)), ctx.lineTo(left + width, y(value))));
+
+  Object.assign(ctx, { font: font(11, 600), textAlign: "left", textBaseline: "bottom" });
+  let indent = left; // Labels never share a column, as their lines may be close.
+  for (const { value, color, label } of lines) {
+    dashed(color, [5, 4], () => {
+      ctx.moveTo(left, y(value));
+      ctx.lineTo(left + width, y(value));
+    });
+    ctx.fillStyle = colorOf(color);
+    ctx.fillText(label, indent, y(value) - 3);
+    indent += ctx.measureText(label).width + 12;
   }
 
   Object.assign(ctx, { font: font(11, 700), textAlign: "center", textBaseline: "middle" });

@@ -1,8 +1,9 @@
 // What only the served pages need: state in the address, and data that stays fresh.
 
 const POLL_MS = 2000;
-const POLL_LOAD = 0.1; // A slow query is repeated less often, to take at most this share of the time.
-const SETTLED_SLOWDOWN = 8;
+const MAX_POLL_MS = 60000;
+const POLL_LOAD = 0.1; // the share of the time that a slow query may take up
+const SETTLED_SLOWDOWN = 8; // An ended run can still change, as when it is repriced.
 
 /** The address's query as an object, and a function that changes some of it. Null removes. */
 function useQuery() {
@@ -30,7 +31,8 @@ function useLive(name, query = {}, isSettled = () => false) {
   const url = `/api/${name}?${new URLSearchParams(query)}`;
   const [state, setState] = useState({});
   useEffect(() => {
-    let [stopped, timer, seen] = [false];
+    let stopped = false;
+    let timer, seen;
     async function poll() {
       const began = performance.now();
       let pause = POLL_MS;
@@ -43,7 +45,8 @@ function useLive(name, query = {}, isSettled = () => false) {
         seen = text;
         if (value && isSettled(value)) pause *= SETTLED_SLOWDOWN;
       }
-      timer = setTimeout(poll, Math.max(pause, (performance.now() - began) / POLL_LOAD));
+      const rest = Math.min((performance.now() - began) / POLL_LOAD, MAX_POLL_MS);
+      timer = setTimeout(poll, Math.max(pause, rest));
     }
     poll();
     return () => {
@@ -61,7 +64,9 @@ async function ask(url) {
     if (response.status === 500) return { error: "the viewer failed; its terminal says why" };
     return await response.json();
   } catch {
-    return { error: "the viewer has stopped; start agenttrace ui again, and this page will carry on" };
+    return {
+      error: "the viewer has stopped; start agenttrace ui again, and this page will carry on",
+    };
   }
 }
 

@@ -2,4 +2,7 @@
 
 const { run, ledger } = JSON.parse(document.getElementById("data").textContent);
 const Page = run ? RunPage : location.pathname === "/run" ? LiveRun : Overview;
-preact.render(html`<${Frame} ledger=${ledger}><${Page} run=${run} /><//>`, document.getElementById("app"));
+preact.render(
+  html`<${Frame} ledger=${ledger}><${Page} run=${run} /><//>`,
+  document.getElementById("app"),
+);

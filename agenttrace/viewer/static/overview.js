@@ -1,11 +1,20 @@
 // The overview: filters, totals, spend over time and the top savings.
 
-const RANGES = [["24h", "24 hours"], ["7d", "7 days"], ["30d", "30 days"], [null, "All time"]];
+const RANGES = [
+  ["24h", "24 hours"],
+  ["7d", "7 days"],
+  ["30d", "30 days"],
+  [null, "All time"],
+];
 const AGENT_COLORS = ["--accent", "--teal", "--gold", "--pink", "--blue", "--grey"];
 const DAY = 86400;
 const SHOWN_SAVINGS = 3;
 
-const dayFormat = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", timeZone: "UTC" });
+const dayFormat = new Intl.DateTimeFormat("en", {
+  month: "short",
+  day: "numeric",
+  timeZone: "UTC",
+});
 const minute = (at) => moment(at).slice(0, 16);
 
 function Overview() {
@@ -24,7 +33,11 @@ function Overview() {
   const error = Object.values(parts).find((part) => part.error)?.error;
   const filtered = Object.keys(filters).length > 0;
   const clear = () => narrow(Object.fromEntries(Object.keys(filters).map((name) => [name, null])));
-  const problem = error && html`<${Problem} error=${error}>${location.search && html`<a href="/">Start afresh</a>`}<//>`;
+  const problem =
+    error &&
+    html`<${Problem} error=${error}>
+      ${location.search && html`<a href="/">Reset the view</a>`}
+    <//>`;
   if (!runs.value) return problem || html`<${Loading} />`;
   if (!runs.value.count && !runs.stale && !filtered) return html`${problem}<${Welcome} />`;
   return html`${problem}
@@ -33,7 +46,10 @@ function Overview() {
       <${Ranges} filters=${filters} narrow=${narrow} />
     </div>
     <${Filters} filters=${filters} choices=${choices.value} narrow=${narrow} clear=${clear} />
-    <${Totals} total=${spend.value?.total} runs=${runs.value.count} running=${choices.value?.running} narrow=${narrow} />
+    <${Totals}
+      total=${spend.value?.total} runs=${runs.value.count} running=${choices.value?.running}
+      narrow=${narrow}
+    />
     ${spend.value && html`<${Caveats} of=${spend.value.total} />`}
     <div class="columns">
       <${Spend} ...${spend} narrow=${narrow} />
@@ -69,7 +85,9 @@ function Ranges({ filters: { range = null, since, until }, narrow }) {
 
 function Filters({ filters, choices, narrow, clear }) {
   const menu = (name, wording = String) => {
-    const values = [...new Set([...(choices?.[name] ?? []), filters[name]])].filter((value) => value !== undefined);
+    const values = [...new Set([...(choices?.[name] ?? []), filters[name]])].filter(
+      (value) => value !== undefined,
+    );
     return html`<select
       aria-label=${words(name)} class=${name in filters ? "set" : ""} value=${values.indexOf(filters[name])}
       onChange=${(event) => narrow({ [name]: values[event.target.value] ?? null })}
@@ -89,7 +107,9 @@ function Filters({ filters, choices, narrow, clear }) {
     event.target.reset();
   }
   const tags = Object.entries(filters).filter(([name]) => name.startsWith("tag:"));
-  const span = [filters.since, filters.until].map((at) => (/^\d{1,12}$/.test(at) ? minute(at) : "…"));
+  const span = [filters.since, filters.until].map((at) =>
+    /^\d{1,12}$/.test(at) ? minute(at) : "…",
+  );
   return html`<div class="filters" role="search">
     ${menu("agent")}${menu("model")}${menu("outcome", words)}${menu("finding", words)}
     <form onSubmit=${addTag}>
@@ -100,7 +120,10 @@ function Filters({ filters, choices, narrow, clear }) {
       <datalist id="tags">${choices?.tags.map((name) => html`<option value="${name}=" />`)}</datalist>
     </form>
     ${tags.map(([name, value]) => chip(`${name.slice(4)}=${value}`, { [name]: null }))}
-    ${(filters.since || filters.until) && chip(`${span.join(" to ")} UTC`, { since: null, until: null })}
+    ${
+      (filters.since || filters.until) &&
+      chip(`${span.join(" to ")} UTC`, { since: null, until: null })
+    }
     ${Object.keys(filters).length > 0 && html`<button class="link" onClick=${clear}>Clear</button>`}
   </div>`;
 }
@@ -111,9 +134,13 @@ const Totals = ({ total, runs, running, narrow }) =>
       ${total && `${compact(sum(Object.values(total.tokens)))} tokens`}
     <//>
     <${Stat} label="Runs" value=${whole(runs)}>
-      ${running
-        ? html`<button class="link" onClick=${() => narrow({ outcome: "running" })}>${whole(running)} running now</button>`
-        : "none running now"}
+      ${
+        running
+          ? html`<button class="link" onClick=${() => narrow({ outcome: "running" })}>
+            ${whole(running)} running now
+          </button>`
+          : "none running now"
+      }
     <//>
     <${Stat} label="Iterations" value=${total ? whole(total.iterations) : "…"}>
       ${total && counted(total.toolCalls, "tool call")}
@@ -131,9 +158,11 @@ function Spend({ value, stale, error, narrow }) {
       })),
     [value],
   );
-  const card = (content, note) => html`<${Card} title="Spend over time" note=${note} aria-busy=${stale}>${content}<//>`;
+  const card = (content, note) =>
+    html`<${Card} title="Spend over time" note=${note} aria-busy=${stale}>${content}<//>`;
   if (!value) return card(!error && html`<${Loading} />`);
-  if (!series.length) return card(html`<${Empty} title="No spend">No model call falls within these filters.<//>`);
+  if (!series.length)
+    return card(html`<${Empty} title="No spend">No model call falls within these filters.<//>`);
 
   const { bars, seconds } = value;
   const hourly = seconds < DAY;
@@ -149,13 +178,16 @@ function Spend({ value, stale, error, narrow }) {
     html`<strong>${hourly ? minute(bars[at].start) : moment(bars[at].start).slice(0, 10)}</strong>
       ${series.map(({ label, color }, agent) => {
         const part = bars[at].parts[agent];
-        return (part.usd > 0 || part.basis !== "exact") && html`<${TipLine} label=${label} color=${color}><${Amount} of=${part} /><//>`;
+        if (!part.usd && part.basis === "exact") return null;
+        return html`<${TipLine} label=${label} color=${color}><${Amount} of=${part} /><//>`;
       })}
       <${TipLine} label="Total"><${Amount} of=${bars[at].cost} /><//>`;
   return card(
     html`<${Chart}
-      label="Spend over time" series=${series} tip=${tip} xLabel=${xLabel} xSpace=${84} yLabel=${dollarTick}
-      unsure=${bars.map((bar) => bar.estimated.usd)} unknown=${bars.map((bar) => bar.unpricedCalls > 0)}
+      label="Spend over time" series=${series} tip=${tip}
+      xLabel=${xLabel} xSpace=${84} yLabel=${dollarTick}
+      unsure=${bars.map((bar) => bar.estimated.usd)}
+      unknown=${bars.map((bar) => bar.unpricedCalls > 0)}
       onPick=${(at) => narrow({ range: null, since: bars[at].start, until: bars[at].start + seconds })}
     />`,
     `by agent, per ${period}, in UTC`,
@@ -163,6 +195,9 @@ function Spend({ value, stale, error, narrow }) {
 }
 
 function Savings({ value, stale, error, narrow }) {
+  // Only a saving that comes from a finding has an example.
+  const showRuns = ({ agent, kind, example_run }) =>
+    narrow({ agent, finding: example_run && kind });
   const item = (saving) =>
     html`<li class="saving" key=${[saving.kind, saving.agent, saving.subject].join()}>
       <div>
@@ -172,18 +207,19 @@ function Savings({ value, stale, error, narrow }) {
       </div>
       <p class="note">${saving.remedy}</p>
       <p class="note">
-        <button class="link" onClick=${() => narrow({ agent: saving.agent, finding: saving.example_run && saving.kind })}>
+        <button class="link" onClick=${() => showRuns(saving)}>
           ${counted(saving.runs, "run")} of <bdi>${saving.agent}</bdi>
         </button>
         ${saving.example_run && html` · <a href=${runLink(saving.example_run)}>See an example</a>`}
       </p>
     </li>`;
   let content = !error && html`<${Loading} />`;
-  if (value?.savings.length) content = html`<${Shortlist} limit=${SHOWN_SAVINGS}>${value.savings.map(item)}<//>`;
+  if (value?.savings.length)
+    content = html`<${Shortlist} limit=${SHOWN_SAVINGS}>${value.savings.map(item)}<//>`;
   else if (value) {
     content = html`<${Empty} title="Nothing to save">
       Oversized results, cache breaks, loops and unused tools would be ranked here, in dollars.
     <//>`;
   }
-  return html`<${Card} title="Top savings" note="they can overlap" aria-busy=${stale}>${content}<//>`;
+  return html`<${Card} title="Top savings" note="amounts can overlap" aria-busy=${stale}>${content}<//>`;
 }

@@ -3,19 +3,31 @@
 const html = htm.bind(preact.h);
 const { useEffect, useLayoutEffect, useMemo, useRef, useState } = preactHooks;
 
-const compactFormat = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const compactFormat = new Intl.NumberFormat("en", {
+  notation: "compact",
+  maximumFractionDigits: 1,
+});
 const wholeFormat = new Intl.NumberFormat("en");
+const tickFormat = new Intl.NumberFormat("en", {
+  minimumFractionDigits: 2,
+  maximumFractionDigits: 8,
+  trailingZeroDisplay: "stripIfInteger",
+});
 
 const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
 const largest = (numbers) => numbers.reduce((most, each) => Math.max(most, each), 0);
 const whole = (number) => wholeFormat.format(number);
 const compact = (number) => compactFormat.format(number).replace("K", "k");
 const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
-const percent = (share) => (share > 0 && share < 0.01 ? "<1%" : `${Math.round(share * 100)}%`);
 const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
 const moment = (at) => new Date(at * 1000).toISOString().slice(0, 19).replace("T", " ");
-const dollarTick = (usd) => `$${usd >= 1000 ? compact(usd) : usd.toFixed(8).replace(/(\.\d\d\d*?)0*$/, "$1").replace(/\.00$/, "")}`;
+const dollarTick = (usd) => `$${usd >= 1000 ? compact(usd) : tickFormat.format(usd)}`;
 const runLink = (id, path = "/run") => `${path}?${new URLSearchParams({ id })}`;
+
+function percent(share) {
+  if (share > 0 && share < 0.01) return "<1%";
+  return share > 0.99 && share < 1 ? ">99%" : `${Math.round(share * 100)}%`;
+}
 
 function duration(seconds) {
   if (seconds < 0.9995) return `${Math.round(Math.max(seconds, 0) * 1000)}ms`;
@@ -52,13 +64,29 @@ const Card = ({ title, note, children, ...rest }) =>
 const Empty = ({ title, children }) =>
   html`<div class="empty"><strong>${title}</strong><div>${children}</div></div>`;
 
+/** A list that shows its first few items until asked for the rest. */
+function Shortlist({ limit, children }) {
+  const [all, setAll] = useState(false);
+  const long = children.length > limit + 1;
+  return html`<ol class="list">${long && !all ? children.slice(0, limit) : children}</ol>
+    ${
+      long &&
+      html`<button class="link more" onClick=${() => setAll(!all)}>
+      ${all ? "Show fewer" : `Show all ${children.length}`}
+    </button>`
+    }`;
+}
+
 /** A headline figure. With `used`, it shows the share of a limit. */
 const Stat = ({ label, value, used, children }) =>
   html`<div class="stat">
     <dt>${label}</dt>
     <dd class="figure">${value}</dd>
     <dd class="note">${children}</dd>
-    ${used >= 0 && html`<dd><${Meter} share=${used} color=${used >= 0.8 ? "--warn" : "--accent"} /></dd>`}
+    ${
+      used >= 0 &&
+      html`<dd><${Meter} share=${used} color=${used >= 0.8 ? "--gold" : "--accent"} /></dd>`
+    }
   </div>`;
 
 function CacheStat({ of: { tokens, cacheSavings, cachePaysOff } }) {
@@ -72,11 +100,18 @@ function CacheStat({ of: { tokens, cacheSavings, cachePaysOff } }) {
 function Caveats({ of: { estimated, estimatedCalls, unpricedCalls } }) {
   if (!estimatedCalls && !unpricedCalls) return null;
   return html`<p class="notice caveats">
-    ${estimatedCalls > 0 &&
-    html`<span><b>~</b> ${counted(estimatedCalls, "call")} had no final usage, so ${estimated.text} is not exact. </span>`}
-    ${unpricedCalls > 0 &&
-    html`<span><b>+</b> ${counted(unpricedCalls, "call")} could not be priced, so the true cost is higher.${" "}
-      <code>agenttrace doctor</code> names the models.</span>`}
+    ${
+      estimatedCalls > 0 &&
+      html`<span>
+      <b>~</b> The cost of ${counted(estimatedCalls, "call")} is estimated,${" "}
+      so ${estimated.text} of the total is not exact.
+    </span>`
+    }
+    ${
+      unpricedCalls > 0 &&
+      html`<span><b>+</b> ${counted(unpricedCalls, "call")} could not be priced, so the true cost is higher.${" "}
+      <code>agenttrace doctor</code> names the models.</span>`
+    }
   </p>`;
 }
 

@@ -11,6 +11,10 @@ function age(at, now) {
 
 function Runs({ value: { runs, count, page, pages, offset }, stale, sort, change, narrow, clear }) {
   const now = useNow();
+  const focused = document.activeElement; // A row loses the focus when it changes places.
+  useLayoutEffect(() => {
+    if (document.activeElement === document.body) focused.focus({ preventScroll: true });
+  });
   const heading = (label, key, style) => {
     const active = sort === key || (key === "newest" && sort === "oldest");
     const order = sort === "oldest" ? "ascending" : "descending";
@@ -22,12 +26,14 @@ function Runs({ value: { runs, count, page, pages, offset }, stale, sort, change
   // A button that is `disabled` would drop the keyboard's focus.
   const turn = (label, to) => {
     const off = to < 1 || to > pages;
-    return html`<button class="button" aria-disabled=${off} onClick=${() => off || change({ page: to > 1 ? to : null })}>${label}</button>`;
+    const go = () => off || change({ page: to > 1 ? to : null });
+    return html`<button class="button" aria-disabled=${off} onClick=${go}>${label}</button>`;
   };
   if (!count) {
     return html`<${Card} title="Runs">
       <${Empty} title="No run matches">
-        No run that started in this range fits every filter. <button class="link" onClick=${clear}>Clear the filters</button>
+        No run that started in this range fits every filter.${" "}
+        <button class="link" onClick=${clear}>Clear the filters</button>
       <//>
     <//>`;
   }
@@ -45,7 +51,9 @@ function Runs({ value: { runs, count, page, pages, offset }, stale, sort, change
           ${heading("Cost", "cost", "number")}
         </tr>
       </thead>
-      <tbody>${runs.map((run) => html`<${RunRow} key=${run.id} run=${run} now=${now} narrow=${narrow} />`)}</tbody>
+      <tbody>
+        ${runs.map((run) => html`<${RunRow} key=${run.id} run=${run} now=${now} narrow=${narrow} />`)}
+      </tbody>
     </table>
     <nav class="pager" aria-label="Pages">
       <span class="note">${whole(offset + 1)} to ${whole(offset + runs.length)} of ${whole(count)}</span>

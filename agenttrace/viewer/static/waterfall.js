@@ -2,26 +2,43 @@
 
 const OPEN_RUN_ROWS = 40; // child runs start open when there are no more rows than this in all
 const MAX_INDENT = 8;
-const USUAL_ENDINGS = ["", "end_turn", "tool_use", "stop", "tool_calls", "completed", "stop_sequence"];
+const USUAL_ENDINGS = [
+  "",
+  "end_turn",
+  "tool_use",
+  "stop",
+  "tool_calls",
+  "completed",
+  "stop_sequence",
+];
 
 const Pin = ({ finding }) =>
-  html`<span class="pin" title=${words(finding.kind)} aria-label="Finding ${finding.number}">${finding.number}</span>`;
+  html`<span class="pin" role="img" title=${words(finding.kind)} aria-label="Finding ${finding.number}">
+    ${finding.number}
+  </span>`;
 
 /** The state of a waterfall: what is open, and `reveal`, which brings a row into view. */
 function useWaterfall({ id, waterfall: { rows }, findings }) {
   const [toggled, setToggled] = useState({});
   const [target, setTarget] = useState(null);
   const { parents, steps, pins } = useMemo(() => {
-    const parents = new Map(Object.entries(rows).flatMap(([key, below]) => below.map((row) => [row.key, key])));
-    const steps = Object.values(rows).flat().filter((row) => row.kind === "step");
+    const parents = new Map(
+      Object.entries(rows).flatMap(([key, below]) => below.map((row) => [row.key, key])),
+    );
+    const steps = Object.values(rows)
+      .flat()
+      .filter((row) => row.kind === "step");
     const pins = new Map();
     for (const finding of findings) {
-      for (let key = finding.step; key; key = parents.get(key)) pins.set(key, [...(pins.get(key) ?? []), finding]);
+      for (let key = finding.step; key; key = parents.get(key))
+        pins.set(key, [...(pins.get(key) ?? []), finding]);
     }
     return { parents, steps, pins };
   }, [rows, findings]);
-  // Settled once, so that nothing closes under the reader as a live run grows.
-  const [small] = useState(parents.size <= OPEN_RUN_ROWS);
+  // Judged by the first rows, so that nothing closes under the reader as a live run grows.
+  const [first] = useState(parents);
+  const startsOpen = ({ kind, key }) =>
+    kind === "fold" ? !first.has(key) : kind === "run" && first.size <= OPEN_RUN_ROWS;
 
   useLayoutEffect(() => {
     const button = target && document.getElementById(target.key);
@@ -29,9 +46,12 @@ function useWaterfall({ id, waterfall: { rows }, findings }) {
     button?.scrollIntoView({ block: "center" });
   }, [target]);
 
-  const isOpen = (row) => toggled[row.key] ?? (row.kind === "run" && small);
+  const isOpen = (row) => toggled[row.key] ?? startsOpen(row);
   return {
-    rows, steps, pins, isOpen,
+    rows,
+    steps,
+    pins,
+    isOpen,
     top: `run ${id}`,
     has: (key) => parents.has(key),
     toggle: (row) => setToggled({ ...toggled, [row.key]: !isOpen(row) }),
@@ -45,12 +65,17 @@ function useWaterfall({ id, waterfall: { rows }, findings }) {
 }
 
 function Waterfall({ state, seconds }) {
-  const place = ([from, to]) => ({ left: `${(from / (seconds || 1)) * 100}%`, width: `${((to - from) / (seconds || 1)) * 100}%` });
+  const place = ([from, to]) => ({
+    left: `${(from / (seconds || 1)) * 100}%`,
+    width: `${((to - from) / (seconds || 1)) * 100}%`,
+  });
   const lines = [];
   const pending = state.rows[state.top].map((row) => [row, 0]).reverse();
   while (pending.length) {
     const [row, depth] = pending.pop();
-    lines.push(html`<${Row} key=${row.key} row=${row} depth=${depth} state=${state} place=${place} />`);
+    lines.push(
+      html`<${Row} key=${row.key} row=${row} depth=${depth} state=${state} place=${place} />`,
+    );
     if (row.kind !== "step" && state.isOpen(row)) {
       pending.push(...state.rows[row.key].map((below) => [below, depth + 1]).reverse());
     }
@@ -59,7 +84,8 @@ function Waterfall({ state, seconds }) {
   function onKeyDown(event) {
     const buttons = [...event.currentTarget.querySelectorAll("button.line")];
     const at = buttons.indexOf(event.target);
-    const next = buttons[{ ArrowUp: at - 1, ArrowDown: at + 1, Home: 0, End: buttons.length - 1 }[event.key]];
+    const next =
+      buttons[{ ArrowUp: at - 1, ArrowDown: at + 1, Home: 0, End: buttons.length - 1 }[event.key]];
     next?.focus();
     if (next) event.preventDefault();
   }
@@ -67,16 +93,28 @@ function Waterfall({ state, seconds }) {
   return html`<div class="waterfall" onKeyDown=${onKeyDown}>
     <div class="line heads" aria-hidden="true">
       <span>Step</span>
-      <span class="track ticks">${[0, 0.5, 1].map((at) => html`<span>${at ? duration(seconds * at) : 0}</span>`)}</span>
-      <span class="number spare">Time</span><span class="number spare">Context</span><span class="number">Cost</span>
+      <span class="track ticks">
+        <span>0</span><span>${duration(seconds / 2)}</span><span>${duration(seconds)}</span>
+      </span>
+      <span class="number spare">Time</span>
+      <span class="number spare">Context</span>
+      <span class="number">Cost</span>
     </div>
     ${lines}
-  </div>`;
+  </div>
+  <ul class="legend">
+    <li><${Swatch} color="--accent" />Model call</li>
+    <li><${Swatch} color="--teal" />Tool</li>
+    <li><${Swatch} color="--violet" />Child run</li>
+    <li><${Swatch} color="--bad" />Failed</li>
+    <li class="key">A tool's (cost) is what later calls paid to carry its results.</li>
+  </ul>`;
 }
 
 function Row({ row, depth, state, place }) {
   const [open, pins] = [state.isOpen(row), state.pins.get(row.key) ?? []];
   const isStep = row.kind === "step";
+  const endedOddly = isStep && !row.error && !USUAL_ENDINGS.includes(row.stop);
   return html`<div class="row ${row.kind}" style=${{ "--depth": Math.min(depth, MAX_INDENT) }}>
     <button class="line" id=${row.key} aria-expanded=${open} onClick=${() => state.toggle(row)}>
       <span class="label">
@@ -85,8 +123,11 @@ function Row({ row, depth, state, place }) {
         <bdi class="clip" title=${row.name}>${row.name}</bdi>
         ${row.outcome && row.outcome !== "completed" && html`<${Outcome} of=${row.outcome} />`}
         ${row.error && html`<span class="flag bad">${row.error}</span>`}
-        ${isStep && !row.error && !USUAL_ENDINGS.includes(row.stop) && html`<span class="flag">${row.stop}</span>`}
-        ${row.retried?.length > 0 && html`<span class="flag">${row.retried.length + 1} attempts</span>`}
+        ${endedOddly && html`<span class="flag">${row.stop}</span>`}
+        ${
+          row.retried?.length > 0 &&
+          html`<span class="flag">${row.retried.length + 1} attempts</span>`
+        }
         ${(isStep || !open) && pins.slice(0, 3).map((finding) => html`<${Pin} finding=${finding} />`)}
       </span>
       <span class="track">
@@ -106,16 +147,26 @@ const ToolLine = ({ tool, place }) =>
   html`<div class="line tool">
     <span class="label">
       <bdi class="clip" title=${tool.name}>${tool.name}</bdi>
-      ${tool.status !== "ok" && html`<span class="flag ${tool.status === "error" ? "bad" : ""}">${tool.error || tool.status}</span>`}
+      ${
+        tool.status !== "ok" &&
+        html`<span class="flag ${tool.status === "error" ? "bad" : ""}">
+        ${tool.error || tool.status}
+      </span>`
+      }
     </span>
     <span class="track">
-      ${tool.span && html`<i class="bar ${tool.status === "error" ? "failed" : "tool"}" style=${place(tool.span)} />`}
+      ${
+        tool.span &&
+        html`<i class="bar ${tool.status === "error" ? "failed" : "tool"}" style=${place(tool.span)} />`
+      }
     </span>
     <span class="number spare" title=${tool.inferred ? "Inferred from the gap between model calls" : null}>
       ${tool.span && `${tool.inferred ? "~" : ""}${duration(tool.seconds)}`}
     </span>
-    <span class="number spare" title="The result's estimated size in tokens">${tool.span && `+${whole(tool.tokens)}`}</span>
-    <span class="number" title="What later calls paid to carry this tool's results; already in their cost">
+    <span class="number spare" title="The result's estimated size in tokens">
+      ${tool.span && `+${whole(tool.tokens)}`}
+    </span>
+    <span class="number" title="For all of this tool's results in this iteration">
       ${tool.carried && `(${tool.carried.text})`}
     </span>
   </div>`;
@@ -126,7 +177,8 @@ function StepFacts({ step, findings }) {
     "Cache read": whole(step.tokens.cacheRead),
     "Cache write": whole(step.tokens.cacheWrite),
     Output: whole(step.tokens.output),
-    Context: step.context && `${whole(step.context)} (${step.growth < 0 ? "" : "+"}${whole(step.growth)})`,
+    Context:
+      step.context && `${whole(step.context)} (${step.growth < 0 ? "" : "+"}${whole(step.growth)})`,
     Time: duration(step.seconds),
     "First token": step.firstToken !== null && duration(step.firstToken),
     "Stop reason": step.stop,
@@ -135,7 +187,11 @@ function StepFacts({ step, findings }) {
     Request: step.request,
   };
   return html`<div class="facts">
-    <dl>${Object.entries(facts).map(([name, value]) => !!value && html`<div><dt>${name}</dt><dd>${value}</dd></div>`)}</dl>
+    <dl>
+      ${Object.entries(facts).map(
+        ([name, value]) => !!value && html`<div><dt>${name}</dt><dd>${value}</dd></div>`,
+      )}
+    </dl>
     ${findings.map((finding) => html`<p><${Pin} finding=${finding} /> ${finding.message}</p>`)}
   </div>`;
 }
