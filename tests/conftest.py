@@ -55,8 +55,11 @@ def ledger_url(request, tmp_path, monkeypatch):
     """The location of a ledger that does not exist yet, on each database in turn."""
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))  # for the spool
     if request.param == "sqlite":
-        return str(tmp_path / "ledger.db")
-    return request.getfixturevalue("postgres").new_database()
+        yield str(tmp_path / "ledger.db")
+    else:
+        server = request.getfixturevalue("postgres")
+        yield (url := server.new_database())
+        server.drop_database(url)
 
 
 @pytest.fixture(autouse=True)
