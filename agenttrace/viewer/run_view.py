@@ -39,20 +39,25 @@ def _limits(run: RunSummary) -> Json:
 
 
 def _findings(run: RunDetail) -> list[Json]:
-    """Each with the step where it began."""
-    return [
-        {
-            "number": number,
-            "kind": finding.kind,
-            "message": finding.message,
-            "wasted": amount(finding.wasted) if finding.wasted else None,
-            "count": finding.occurrences,
-            "run": run_id,
-            "began": finding.since or finding.iteration,
-            "step": step_key(run_id, finding.since or finding.iteration),
-        }
-        for number, (run_id, finding) in enumerate(ranked_findings(run), 1)
-    ]
+    """Each with the step where it began, or the last one if that call was never made."""
+    last = {step.call.run.id: step.call.iteration for step in run.steps}
+    found = []
+    for number, (run_id, finding) in enumerate(ranked_findings(run), 1):
+        began = finding.since or finding.iteration
+        shown = min(began, last.get(run_id, began))
+        found.append(
+            {
+                "number": number,
+                "kind": finding.kind,
+                "message": finding.message,
+                "wasted": amount(finding.wasted) if finding.wasted else None,
+                "count": finding.occurrences,
+                "run": run_id,
+                "where": f"{'after ' if shown < began else ''}iteration {shown:,}",
+                "step": step_key(run_id, shown),
+            }
+        )
+    return found
 
 
 def _shares(run: RunDetail) -> list[Json]:

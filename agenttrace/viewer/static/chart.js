@@ -5,6 +5,7 @@ const BAR_WIDTH = 0.72; // of a slot
 const MAX_BAR_PIXELS = 56;
 const GAPLESS_BARS = 120; // any more, and gaps between them would shimmer
 const PIN_RADIUS = 9;
+const PIN_PITCH = 20;
 const STEPS = [1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 2e3, 5e3, 1e4, 2e4, 5e4, 1e5];
 
 const darkScheme = matchMedia("(prefers-color-scheme: dark)");
@@ -192,9 +193,10 @@ function decorate(plot, { lines = [], pins = [], unsure = [], unknown = [] }) {
 
   Object.assign(ctx, { font: font(11, 700), textAlign: "center", textBaseline: "middle" });
   let free = 0; // Pins that would overlap stand side by side.
-  for (const { at, label } of pins.toSorted((a, b) => a.at - b.at)) {
-    const [centre, middle] = [Math.max(x(at), free), PIN_RADIUS + 1];
-    free = centre + 2 * PIN_RADIUS + 2;
+  for (const [done, { at, label }] of pins.toSorted((a, b) => a.at - b.at).entries()) {
+    const furthest = left + width - (pins.length - done - 1) * PIN_PITCH;
+    const [centre, middle] = [Math.min(Math.max(x(at), free), furthest), PIN_RADIUS + 1];
+    free = centre + PIN_PITCH;
     dashed("--pin", [2, 3], () => {
       ctx.moveTo(centre, middle);
       ctx.lineTo(x(at), top);

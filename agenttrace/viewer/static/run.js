@@ -84,22 +84,22 @@ function RunStats({ run, steps }) {
   const spent = run.cost.basis === "incomplete" ? NaN : run.cost.usd;
   const children = run.runs.length - 1;
   const notes = {
-    cost: limits.usd ? `of a ${limits.usd.text} budget` : "no dollar budget",
+    cost: limits.usd ? `of the ${limits.usd.text} budget` : "no dollar budget",
     iterations: limits.iterations
       ? `of a budget of ${whole(limits.iterations)}`
       : counted(run.toolCalls, "tool call"),
     context: room
-      ? `${percent(run.peakContext / room)} of a ${compact(room)} ${limits.context_tokens ? "budget" : "window"}`
+      ? `${percent(run.peakContext / room)} of the ${compact(room)} ${limits.context_tokens ? "budget" : "window"}`
       : "tokens",
     tokens: limits.tokens
-      ? `of a ${compact(limits.tokens)} budget`
+      ? `of the ${compact(limits.tokens)} budget`
       : `${compact(total - tokens.output)} in, ${compact(tokens.output)} out`,
     time: children
       ? `with ${counted(children, "child run")}`
       : `${duration(sum(steps.map((step) => step.seconds)))} in model calls`,
   };
   if (run.ended === null) notes.time = "up to its last step";
-  if (limits.seconds) notes.time = `of a ${duration(limits.seconds)} budget`;
+  if (limits.seconds) notes.time = `of the ${duration(limits.seconds)} budget`;
   return html`<dl class="stats">
     <${Stat} label="Cost" value=${html`<${Amount} of=${run.cost} />`} used=${spent / limits.usd?.usd}>
       ${notes.cost}
@@ -130,7 +130,7 @@ function Findings({ run, waterfall }) {
         ${
           waterfall.has(finding.step) &&
           html`<button class="link" onClick=${() => waterfall.reveal(finding.step)}>
-          iteration ${finding.began}
+          ${finding.where}
           ${finding.run !== run.id && html` of <bdi>${names.get(finding.run)}</bdi>`}
         </button>`
         }

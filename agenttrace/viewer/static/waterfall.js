@@ -107,7 +107,7 @@ function Waterfall({ state, seconds }) {
     <li><${Swatch} color="--teal" />Tool</li>
     <li><${Swatch} color="--violet" />Child run</li>
     <li><${Swatch} color="--bad" />Failed</li>
-    <li class="key">A tool's (cost) is what later calls paid to carry its results.</li>
+    <li class="key">In brackets: what later calls paid to carry a tool's results</li>
   </ul>`;
 }
 

@@ -1,0 +1,186 @@
+import time
+from pathlib import Path
+
+import pytest
+from browsing import HOSTILE, chromium, serving, watched_page
+from playwright.sync_api import expect
+from records import CENT, call, ended, finding, info, unpriced, whole_run, write
+
+from agenttrace.core.records import RunStarted
+from agenttrace.ledger import Ledger
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return str(tmp_path / "ledger.db")
+
+
+@pytest.fixture
+def page(browser, ledger):
+    with serving(ledger) as base, watched_page(browser, f"{base}/", base_url=base) as page:
+        yield page
+
+
+@pytest.fixture
+def live(ledger):
+    """Writes records as a process that is still alive."""
+    writer = Ledger(ledger)
+
+    def write_live(*records):
+        writer.tick([], time.time())
+        writer.write(records)
+
+    yield write_live
+    writer.close()
+
+
+def thirty_runs(ledger):
+    """One a day, from now back. The older, the dearer."""
+    records = []
+    for number in range(30):
+        name, at = ("refund", "triage", "audit")[number % 3], time.time() - number * 86_400 - 60
+        run = info(f"run{number:02}", name, tags={"team": f"t{number % 2}"}, at=at)
+        records += whole_run(run, cost=(number + 1) * CENT)
+    write(ledger, *records, finding(run, "oversized_result", wasted=900 * CENT, tool="search"))
+
+
+def costs(page):
+    return page.locator("tbody .amount")
+
+
+def test_an_empty_ledger_says_how_to_start_and_notices_the_first_run(page, ledger):
+    page.goto("/")
+    expect(page.locator("main")).to_contain_text("agenttrace run -- python agent.py")
+    write(ledger, *whole_run(info()))
+    expect(costs(page)).to_have_text(["$0.02"])
+
+
+def test_filters_sorting_and_pages_live_in_the_address(page, ledger):
+    thirty_runs(ledger)
+    page.goto("/")
+    expect(page.locator(".stat .amount")).to_have_text("$9.30")
+    page.get_by_role("button", name="Next").press("Enter")
+    expect(page.locator(".pager")).to_contain_text("26 to 30 of 30")
+    expect(page.get_by_role("button", name="Next")).to_be_focused()
+
+    page.get_by_role("button", name="Cost").click()
+    expect(costs(page).first).to_have_text("$0.60")
+    page.get_by_label("Agent").select_option(label="refund")
+    page.get_by_label("Tag").fill("team=t0")
+    page.keyboard.press("Enter")
+    page.get_by_role("button", name="7 days").click()
+    assert page.url.endswith("/?sort=cost&agent=refund&tag%3Ateam=t0&range=7d")
+    page.reload()
+    expect(costs(page)).to_have_text(["$0.14", "$0.02"])
+    expect(page.locator(".stat .amount")).to_have_text("$0.16")
+
+    page.get_by_role("link", name="refund").first.click()
+    expect(page.locator(".about")).to_contain_text("run06")
+    page.get_by_role("link", name="All runs").click()
+    expect(costs(page)).to_have_count(2)
+    page.get_by_label("Outcome").select_option(label="Runaway")
+    expect(page.locator("main")).to_contain_text("No run matches")
+    page.go_back()
+    expect(costs(page)).to_have_count(2)
+    page.get_by_role("button", name="Clear").click()
+    expect(costs(page)).to_have_count(25)
+
+
+def test_a_bar_and_a_saving_lead_to_their_runs(page, ledger):
+    thirty_runs(ledger)
+    page.goto("/")
+    page.locator(".chart").press("Home")
+    expect(page.locator(".tip")).to_contain_text("audit$0.60")
+    page.keyboard.press("Enter")
+    expect(costs(page)).to_have_text(["$0.60"])
+    page.go_back()
+    expect(costs(page)).to_have_count(25)
+    top = page.locator(".saving").first
+    expect(top).to_contain_text("Oversized resultsearch$9.00")
+    top.get_by_role("button").click()
+    expect(costs(page)).to_have_text(["$0.60"])
+
+
+def test_a_live_row_keeps_the_focus_as_it_changes_places(page, ledger, live):
+    thirty_runs(ledger)
+    run = info("live", "crawler", at=time.time())
+    live(RunStarted(run), call(run, cost=15 * CENT))
+    page.goto("/?sort=cost")
+    expect(page.locator("tbody tr", has_text="crawler")).to_contain_text("Running")
+    link = page.get_by_role("link", name="crawler")
+    link.focus()
+    live(call(run, 2, cost=100 * CENT), ended(run, "runaway"))
+    expect(page.locator("tbody tr").first).to_contain_text("Runaway")
+    expect(link).to_be_focused()
+
+
+def test_a_live_run_grows_without_moving_the_reader(page, live):
+    run = info(at=time.time())
+    live(RunStarted(run), *(call(run, number) for number in range(1, 100)))
+    page.goto("/run?id=run")
+    row = page.locator("button.line").nth(75)
+    row.click()
+    before = row.bounding_box()["y"]
+    # It gains a finding above the reader, and enough rows to be folded.
+    live(*(call(run, number) for number in range(100, 103)), finding(run))
+    expect(page.locator(".row.step")).to_have_count(102)
+    expect(page.locator(":focus .ordinal")).to_have_text("76")
+    expect(page.locator(":focus")).to_have_attribute("aria-expanded", "true")
+    assert page.locator(":focus").bounding_box()["y"] == pytest.approx(before, abs=2)
+
+
+def test_hostile_names_stay_text_and_can_be_filtered_by(page, ledger):
+    run = info(HOSTILE, HOSTILE, tags={"k": HOSTILE}, at=time.time() - 60)
+    waste = finding(run, wasted=CENT, tool=HOSTILE)
+    write(ledger, *whole_run(run, model=HOSTILE), waste, *whole_run(info()))
+    page.goto("/")
+    page.get_by_label("Agent").select_option(label=HOSTILE)
+    page.get_by_label("Model").select_option(label=HOSTILE)
+    page.locator("tbody .tag").click()
+    expect(costs(page)).to_have_count(1)
+    for place in (".legend", ".saving code", "tbody a", "tbody .tag", "button.set"):
+        expect(page.locator(place).first).to_contain_text(HOSTILE)
+    expect(page.locator("img")).to_have_count(1)
+    page.set_viewport_size({"width": 360, "height": 700})
+    expect(page.locator("html")).to_have_js_property("scrollWidth", 360)
+
+    page.locator("tbody a").click()
+    expect(page.locator("h1")).to_have_text(HOSTILE)
+    with page.expect_download() as saved:
+        page.get_by_role("link", name="Save as a file").click()
+    assert saved.value.suggested_filename.startswith("script-")
+    assert '"name":"\\u003c/script>' in Path(saved.value.path()).read_text(encoding="utf-8")
+
+
+def test_unpriced_spend_is_never_zero(page, ledger):
+    run = info(at=time.time() - 60)
+    write(ledger, unpriced(run), ended(run))
+    page.goto("/")
+    expect(page.locator(".amount")).to_have_text(["unknown", "unknown"])
+    expect(page.locator(".legend")).to_contain_text("No known price")
+
+
+def test_an_unknown_run_is_named(page):
+    page.goto("/run?id=nothing")
+    expect(page.get_by_role("alert")).to_contain_text("an id that starts with 'nothing'")
+    assert all("400" in complaint for complaint in page.complaints)
+    page.complaints.clear()
+
+
+def test_the_page_outlasts_a_lost_connection(page, ledger):
+    write(ledger, *whole_run(info()))
+    page.goto("/")
+    expect(costs(page)).to_have_count(1)
+    page.context.set_offline(True)
+    expect(page.get_by_role("alert")).to_contain_text("start agenttrace ui again")
+    expect(costs(page)).to_have_count(1)
+    page.context.set_offline(False)
+    expect(page.get_by_role("alert")).to_have_count(0)
+    assert all("ERR_INTERNET_DISCONNECTED" in complaint for complaint in page.complaints)
+    page.complaints.clear()
