@@ -62,9 +62,9 @@ def main(runs, ledger):
     stored = queries.total(ledger, queries.Filter())
     samples = [s for family in prometheus_client.REGISTRY.collect() for s in family.samples]
     counted = sum(s.value for s in samples if s.name == "agenttrace_cost_usd_total")
-    print(f"bill ${model.bill}, ledger ${usd(stored.totals.cost)}, counter ${counted:.6f}")
+    print(f"bill ${model.bill}, ledger ${usd(stored.cost)}, counter ${counted:.6f}")
     print(f"{queries.count_runs(ledger, queries.Filter())} runs stored, {len(samples)} series")
-    return usd(stored.totals.cost) != model.bill
+    return usd(stored.cost) != model.bill
 
 
 if __name__ == "__main__":

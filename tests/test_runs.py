@@ -86,12 +86,17 @@ def rebuild_as_dicts(messages):
     messages[:] = copy.deepcopy(messages)
 
 
+def add_a_turn(messages):
+    rebuild_as_dicts(messages)
+    messages += [{"role": "assistant", "content": "Noted"}, {"role": "user", "content": "Go on"}]
+
+
 def slide_the_window(messages):
     del messages[1:-4]
 
 
 @pytest.mark.parametrize(
-    "edit", [prune_screenshots, move_cache_marker, rebuild_as_dicts, slide_the_window]
+    "edit", [prune_screenshots, move_cache_marker, rebuild_as_dicts, add_a_turn, slide_the_window]
 )
 def test_a_loop_that_edits_its_history_is_still_one_conversation(records, edit):
     client = ScriptedModel([*(call("lookup", {"n": n}) for n in range(5)), "Done"]).client()

@@ -5,7 +5,7 @@ repeats. Never by thread.
 """
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from agenttrace.core.run import Run
 
 _MAX_CANDIDATES = 256  # Local servers reuse tool-call ids, and batches repeat prompts.
+_LOOK_BACK = 12
 _TELLING_LENGTH = 40  # A reply this long is not given twice by chance.
 
 
@@ -152,7 +153,19 @@ class Links:
             return found
         if dialect.message(messages[-1]).role == "assistant":  # maybe a prefill
             found = self._by_last_turn(dialect, messages[:-1], run)
-        return found
+        # A framework may have added turns of its own after the model's.
+        earlier = map(dialect.message, reversed(messages[-_LOOK_BACK:]))
+        return found or self._by_parts(
+            (p for m in earlier for p in m.parts), dialect, messages, run
+        )
+
+    def _by_parts(
+        self, parts: Iterable[Part], dialect: Dialect, messages: list[Any], run: "Run | None"
+    ) -> Conversation | None:
+        for key in filter(None, map(_part_key, parts)):
+            if found := _best(self._candidates(key, dialect), messages, run):
+                return found
+        return None
 
     def _by_last_turn(
         self, dialect: Dialect, messages: list[Any], run: "Run | None"
@@ -167,10 +180,8 @@ class Links:
                 turn[:0] = message.parts
             elif replied:
                 break
-            for part in message.parts:
-                key = _part_key(part)
-                if key and (found := _best(self._candidates(key, dialect), messages, run)):
-                    return found
+            if found := self._by_parts(message.parts, dialect, messages, run):
+                return found
         if not replied:
             return None
         said = _ending_text(turn)

@@ -206,7 +206,9 @@ class Meter:
         if not (attempt.lowered and attempt.reply and attempt.reply.ending == "length"):
             return None
         owner, stop = attempt.lowered
-        stopped = self.gate.refusals.halt(attempt.iteration, owner, stop)
+        # A shared budget alerts once, at its first refusal, which a command may not live to see.
+        alert = stop.limit != "shared" or self.policy.command_account is not None
+        stopped = self.gate.refusals.halt(attempt.iteration, owner, stop, alert)
         stopped.reply = body
         return stopped
 
