@@ -197,6 +197,18 @@ def test_runaway_in_a_transcript(tmp_path, timed):
     assert run["duration_seconds"] == (30 if timed else 0)
 
 
+@pytest.mark.parametrize("slow", ["model", "tool"])
+def test_only_time_outside_the_model_makes_a_loop_a_patient_poll(tmp_path, slow):
+    log = Log()
+    log.user("Go")
+    for step in range(15):
+        log.at += 60 * (slow == "model")
+        log.reply(f"m{step}", tool_use(f"t{step}", job=1))
+        log.at += 60 * (slow == "tool")
+        log.user(tool_result(f"t{step}", "pending"))
+    assert ("runaway" in kinds(in_full(log, tmp_path))) == (slow == "model")
+
+
 @pytest.mark.parametrize("spell", [json_lines, json.dumps], ids=["stream", "list"])
 def test_the_agent_sdks_own_output(spell):
     main, sub = Log().chat("m1", "m2"), Log().chat("a1", "a2")

@@ -56,8 +56,7 @@ def watch(
         if not isinstance(turn, Step):
             actions = (turn,) if isinstance(turn, Action) else turn
             turn = Step(0, prose(("thought", i), 1) if thinking else "", actions)
-        at = None if every is None else i * every
-        verdicts.append(detector.observe(turn._replace(iteration=i, at=at)))
+        verdicts.append(detector.observe(turn._replace(iteration=i, waited=every)))
     return verdicts
 
 
@@ -173,6 +172,14 @@ RUNAWAYS: dict[str, tuple[Script, str, str | None, int]] = {
         lambda i: Action("list", {"page": i}, f'{{"page": {i}, "items": []}}'),
         "same_result", "list", 16,
     ),
+    "paging past the end, with the offset echoed": (
+        lambda i: Action("read", {"offset": 500 + i * 50}, f"{500 + i * 50}| (of 317 lines)"),
+        "same_result", "read", 16,
+    ),
+    "rewording a search that once found something": (
+        lambda i: Action("find", {"query": f"refund policy {word(i)}"}, "[]" if i else prose(0)),
+        "same_result", "find", 16,
+    ),
     "paging that sticks at the last page": (
         lambda i: Action("list", {"offset": i * 50}, prose(0)), "same_result", "list", 16,
     ),
@@ -251,6 +258,10 @@ HEALTHY: dict[str, Script] = {
     "searches for distinct things": lambda i: Action(
         "find", {"query": word(i)}, f"{word(i)}: {i}\n{prose(0)}"
     ),
+    "searches for distinct things that are mostly absent": lambda i: Action(
+        "find", {"query": f"{word(i)} {word(-i)}"}, "No results found." if i % 150 else prose(i)
+    ),
+    "short pages": lambda i: Action("list", {"page": i}, f"page {i}: [{i * 7 + 1000}]"),
     "patches that fix tests one by one": lambda i: Action(
         "try", {"patch": word(i)}, f"{200 - i} failed, {i} passed", True
     ),

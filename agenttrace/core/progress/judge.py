@@ -10,11 +10,12 @@ from .talk import Talk
 from .values import Action, Step
 
 _FAMILIAR = 0.2  # a text with a smaller share of new bytes says nothing new
-_SLOW_SECONDS = 45  # a repeat after this long is waiting, not spinning
+_SLOW_SECONDS = 45  # a repeat that waits this long, beside the model's time, is not spinning
 _STATUS = 24  # bytes in a result that may be a mere status
 _STOCK = 80  # and in one that may be a stock reply
 _MAX_ACTIONS = 32  # judged in one step
 _MAX_MEDIA = 8
+_MAX_TERMS = 16
 _MAX_KEYS = 4  # values of an input that may name its item
 
 
@@ -23,12 +24,12 @@ def _may_poll(leaves: list[str]) -> bool:
     return sum(map(len, leaves)) <= SHORT
 
 
-def _is_patient(call: list[str], gap: float | None) -> bool:
+def _is_patient(call: list[str], waited: float | None) -> bool:
     if not _may_poll(call):
         return False
-    if gap is None:  # a recorded run has no times, but a call may say how long it sleeps
-        gap = cues.seconds_slept(sketch.excerpt(call))
-    return gap >= _SLOW_SECONDS
+    if waited is None:  # a recorded run has no times, but a call may say how long it sleeps
+        waited = cues.seconds_slept(sketch.excerpt(call))
+    return waited >= _SLOW_SECONDS
 
 
 class Judge:
@@ -40,17 +41,14 @@ class Judge:
         self._text = Vocabulary()
         self._talk = Talk(self._text)
         self._step = 0
-        self._at: float | None = None
         self._last_progress = 0  # a step number
         self._worked = False  # the previous step did new work, so a repeat checks on that work
         self._miss: tuple[str, set[int]] | None = None  # the last vain attempt: tool, new values
 
     def clues(self, step: Step) -> list[Clue]:
         self._step += 1
-        gap = None if step.at is None or self._at is None else step.at - self._at
-        self._at = step.at
         actions = step.actions[:: len(step.actions) // _MAX_ACTIONS + 1]
-        clues = [self._action(action, gap) for action in actions]
+        clues = [self._action(action, step.waited) for action in actions]
         if step.user_media and self._any_new(step.user_media):
             clues.append(Clue("news"))
         elif actions:
@@ -60,8 +58,8 @@ class Judge:
                 clues.append(Clue("new_idea"))
         elif step.text or step.user_text:
             sign = self._talk.exchange(step.text, step.user_text)
-            waited = sign == "repeat" and (gap or 0) >= _SLOW_SECONDS
-            clues.append(Clue("news" if waited else sign))
+            patient = sign == "repeat" and (step.waited or 0) >= _SLOW_SECONDS
+            clues.append(Clue("news" if patient else sign))
         signs = [clue.sign for clue in clues if clue.tool not in self._polling]
         self._worked = "work" in signs
         if self._worked or "news" in signs:
@@ -71,7 +69,7 @@ class Judge:
     def _any_new(self, media: tuple[str, ...]) -> bool:
         return 0 in [self._answers.add(sketch.fingerprint(item)) for item in media[-_MAX_MEDIA:]]
 
-    def _action(self, action: Action, gap: float | None) -> Clue:
+    def _action(self, action: Action, waited: float | None) -> Clue:
         tool = action.tool
         if tool in self._polling:
             return Clue("work", tool)
@@ -87,7 +85,7 @@ class Judge:
         if action.media and self._any_new(action.media):
             sign = "news"
         elif last:
-            patient = _is_patient([tool, *keys[:1], *leaves], gap)
+            patient = _is_patient([tool, *keys[:1], *leaves], waited)
             sign = self._repeat(last, text, tone, answered > 0, patient)
         elif called and not answered:
             sign = self._changed_answer(call, text, tone, _may_poll(leaves))
@@ -158,17 +156,23 @@ class Judge:
                 return self._new_failure(text, answered)
             tone = "plain"  # a page of a log
         if not answered and self._novelty(text, tone) > _FAMILIAR:
+            if tone != "nothing" and not cues.blank(text):
+                self._calls.add((tool, "finds"))
             return "news"
 
         searching = cues.searches(keys)
         seeking = searching or cues.pages(keys)
         if (seeking or tone == "nothing") and cues.writes(request):
             return "work"
-        if tone == "nothing" and (seeking or not cues.confirms(text)):
-            return "nothing"
-        if answered and cues.blank(text) and (seeking or cues.reads(tool)):
-            return "nothing"
+        if (tone == "nothing" and (seeking or not cues.confirms(text))) or (
+            answered and cues.blank(text) and (seeking or cues.reads(tool))
+        ):
+            return "work" if self._rules_out(tool, terms) else "nothing"
         if not answered:
+            if short and tone == "plain" and cues.pages(keys):
+                echoed = set(sketch.words(request[:SHORT]))
+                if self._answers.add((tool, *(w for w in sketch.words(text) if w not in echoed))):
+                    return "same_result"  # an empty page that repeats its own number
             reworded = searching and not numbered and 2 * new_terms <= len(terms)
             return "same_result" if reworded and not short else "work"
         if short and cues.silent(text):
@@ -180,6 +184,12 @@ class Judge:
         if numbered or tone != "plain":
             return "work"
         return "bland" if len(text) <= _STOCK else "same_result"
+
+    def _rules_out(self, tool: str, terms: list[bytes]) -> bool:
+        """Whether finding nothing is an answer: the tool works, and the subject is a new one."""
+        terms = terms[:_MAX_TERMS]
+        new = sum(not self._calls.add(("not found", term)) for term in terms)
+        return 2 * new > len(terms) and (tool, "finds") in self._calls
 
     def _new_failure(self, text: bytes, answered: bool) -> Sign:
         same = len(text) <= SHORT or self._answers.add(("failure", sketch.without_digits(text)))

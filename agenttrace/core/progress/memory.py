@@ -47,6 +47,11 @@ class Recent:
         self._new: dict[int, int] = {}
         self._old: dict[int, int] = {}
 
+    def __contains__(self, value: object) -> bool:
+        """Asking keeps a value from being forgotten."""
+        key = hash(value)
+        return (key in self._new or key in self._old) and bool(self.add(value))
+
     def add(self, value: object, step: int = 1) -> int:
         """Note the value at `step`; return the step it had before, or 0 if it is new."""
         key = hash(value)

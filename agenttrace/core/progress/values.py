@@ -21,7 +21,7 @@ class Step(NamedTuple):
     actions: tuple[Action, ...]
     user_text: str = ""  # the message that followed, or the whole prompt if it was rebuilt
     user_media: tuple[str, ...] = ()
-    at: float | None = None  # seconds, when the results came back
+    waited: float | None = None  # seconds from the reply to the next request; None if unknown
     context_tokens: int = 0  # prompt size of this iteration's call; 0 if unknown
 
 
