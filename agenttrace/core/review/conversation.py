@@ -100,7 +100,8 @@ class ConversationReview:
             attempt.request.forces_tool or (final and calls and calls[0].name in final)
         )
         size = attempt.context_tokens
-        self.turn = Turn(run.info.id, iteration.number, reply, calls, size, is_output)
+        at = attempt.ended_at
+        self.turn = Turn(run.info.id, iteration.number, reply, calls, size, is_output, at)
         return summarised and reply.ending != "continues"
 
     def _bill(self, attempt: Attempt, summarised: bool) -> Finding | None:

@@ -67,20 +67,20 @@ class Watch:
         text, heard, media = text_of(turn.reply.parts), "", ()
         if response.said and not following.compacts:
             heard, media = text_of(response.said), _media(response.said)
-        at, size = _time(following), turn.context_tokens
-        step = Step(self._step + 1, text, tuple(actions), heard, media, at, size)
+        waited, size = _waited(turn, following), turn.context_tokens
+        step = Step(self._step + 1, text, tuple(actions), heard, media, waited, size)
         return self._observe(step, turn, following)
 
     def prompted(
         self, turn: Turn, text: str, prompt: str, parts: Sequence[Part], following: Iteration
     ) -> Finding | None:
         """Judge a reply by the prompt that was built after it."""
-        step = Step(self._step + 1, text, (), prompt, _media(parts), _time(following))
+        step = Step(self._step + 1, text, (), prompt, _media(parts), _waited(turn, following))
         return self._observe(step, turn, following)
 
     def cut_short(self, turn: Turn, following: Iteration) -> Finding | None:
         """A new history took over before this reply was answered, so only its size is known."""
-        step = Step(self._step + 1, "", (), "", (), _time(following), turn.context_tokens)
+        step = Step(self._step + 1, "", (), "", (), _waited(turn, following), turn.context_tokens)
         return self._observe(step, turn, following)
 
     def _observe(self, step: Step, turn: Turn, following: Iteration) -> Finding | None:
@@ -161,8 +161,8 @@ def _media(parts: Sequence[Part]) -> tuple[str, ...]:
     return tuple([media.data for part in parts for media in part.media])
 
 
-def _time(iteration: Iteration) -> float | None:
+def _waited(turn: Turn, iteration: Iteration) -> float | None:
     """None in a recording without times, where everything happens at the run's start."""
     info = iteration.run.info
     timeless = info.source and iteration.started_at == info.started_at
-    return None if timeless else iteration.started_at
+    return None if timeless else iteration.started_at - turn.ended_at

@@ -14,6 +14,7 @@ class Turn(NamedTuple):
     calls: list[Part]
     context_tokens: int
     is_output: bool  # whether its tool calls may be the run's output, which needs no answer
+    ended_at: float
 
 
 class Response(NamedTuple):
