@@ -10,6 +10,7 @@ from agenttrace.core.records import Finding
 from agenttrace.core.review.turn import Response, Turn, text_of
 from agenttrace.core.wire import Part
 
+AGENT_NOTE = "<agent-note>"  # opens the built-in agent's own reminders, which are no news
 _REMEMBERED_STEPS = 256  # A stall that began earlier is dated at the oldest of these.
 _HELD_STEPS = 4  # too few for a runaway
 _GRACE = 3  # stalled steps after a nudge
@@ -65,8 +66,9 @@ class Watch:
                 media = _media((result,)) if result.media else ()
                 actions.append(Action(call.name, call.input, result.text, result.is_error, media))
         text, heard, media = text_of(turn.reply.parts), "", ()
-        if response.said and not following.compacts:
-            heard, media = text_of(response.said), _media(response.said)
+        said = [part for part in response.said if not part.text.startswith(AGENT_NOTE)]
+        if said and not following.compacts:
+            heard, media = text_of(said), _media(said)
         waited, size = _waited(turn, following), turn.context_tokens
         step = Step(self._step + 1, text, tuple(actions), heard, media, waited, size)
         return self._observe(step, turn, following)
