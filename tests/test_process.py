@@ -115,7 +115,7 @@ def test_ctrl_c_in_mid_stream():
     done = execute(program, ScriptedModel([say("word " * 500)]))
     [run] = stored_runs()
     assert done.returncode == -signal.SIGINT
-    assert run.outcome != "running"
+    assert run.outcome == "interrupted"
     assert run.totals.cost > 0
 
 

@@ -164,6 +164,15 @@ def test_a_quiet_loop_ends_unfinished_and_is_dated_at_its_last_reply(records):
     assert [tool.status for tool in records(ToolRecord)] == ["ok", "unanswered"]
 
 
+def test_an_explicit_run_waits_as_long_as_it_takes(records):
+    client = steps(1).client()
+    with agenttrace.run("job"):
+        messages = loop(client, most=1, tool_choice={"type": "any"})
+        process.runtime().meter.expire(time.time() + 86_400)
+        loop(client, messages=messages)
+    assert (summary(records), records(ToolRecord)[0].status) == ([("completed", 2)], "ok")
+
+
 @pytest.mark.parametrize("choice", [{"type": "tool", "name": "finish"}, {"type": "any"}])
 def test_a_forced_tool_is_the_runs_output(records, choice):
     client = ScriptedModel(lambda body: call("finish")).client()

@@ -5,6 +5,7 @@ dropped is freed, and noticed, as promptly as it would be without us.
 """
 
 import json
+import sys
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
@@ -91,15 +92,18 @@ class Tap:
             raise
         self.finish(whole=True)
 
-    def _close(self) -> None:
+    def _closed(self) -> None:
         if not self._reading:
-            self.finish()
+            unwinding = sys.exception()  # Ctrl-C or a cancellation, unlike the owner's own errors
+            self.finish(None if isinstance(unwinding, Exception | SystemExit) else unwinding)
+
+    def _close(self) -> None:
+        self._closed()
         if response := self._response():
             self._kind.close(response)
 
     async def _aclose(self, response: Any) -> None:
-        if not self._reading:
-            self.finish()
+        self._closed()
         if response:
             await self._kind.aclose(response)
 

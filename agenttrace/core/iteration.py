@@ -70,7 +70,7 @@ class Attempt:
     held_output = 0  # the output tokens that the reservation covers
     output_rate: Money = 0
     held_shared: Money = 0
-    shared = False  # whether the shared store holds a reservation, or a place in line
+    shared_id = ""  # of its reservation, or its place in line, in the shared store
     lowered: tuple[Run, Stop] | None = None  # the limit that lowered the output limit
 
     ended_at = 0.0

@@ -253,13 +253,19 @@ class Meter:
         """Stop waiting for conversations that have gone quiet."""
         with self.lock:
             self._links.index()
+            waiting = self._links.waiting.items
             for shelf, seconds in (
                 (self._outputs, outputs_after),
-                (self._links.waiting.items, self.policy.idle_seconds),
+                (waiting, self.policy.idle_seconds),
             ):
                 while shelf and now - (quiet := next(iter(shelf))).active_at >= seconds:
-                    self._give_up(quiet)
-                    self._links.release(quiet, waiting=False)
+                    step = quiet.waiting
+                    if shelf is waiting and seconds and step and not step.run.info.implicit:
+                        quiet.active_at = now  # An explicit run waits for as long as it is open.
+                        waiting.move_to_end(quiet)
+                    else:
+                        self._give_up(quiet)
+                        self._links.release(quiet, waiting=False)
 
     def retire(self, conversation: Conversation) -> None:
         """Let go of a conversation that is known to be over."""
@@ -293,7 +299,8 @@ class Meter:
             iteration.is_output = not any(c.name in conversation.answered_tools for c in calls)
         conversation.waiting = iteration
         run.waiting[iteration] = None
-        if iteration.is_output:
+        # Under "any" every step is forced, and an explicit run's end will tell which was the last.
+        if iteration.is_output and (run.info.implicit or iteration.request.forces_tool != "any"):
             self._outputs[conversation] = None
 
     def _give_up(self, conversation: Conversation) -> None:

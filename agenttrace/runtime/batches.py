@@ -46,7 +46,6 @@ class Submission(Call):
 
     def _gate(self, attempt: Attempt, now: float) -> Admission:
         iteration = self.iteration
-        attempt.id = f"{iteration.run.id}-batch-{time.time_ns()}"
         requests = [iteration.dialect.request(body, iteration.terms) for body in self.bodies]
         return self.runtime.meter.gate.admit_batch(attempt, requests, self._clock)
 
@@ -57,8 +56,8 @@ class Submission(Call):
             money, size = attempt.held * accepted, attempt.held_tokens * accepted
             with meter.lock:
                 meter.gate.settle(attempt, money, size, time.time())
-            if attempt.shared and ledger:
-                ledger.shared.settle(attempt.id, attempt.held_shared * accepted, True)
+            if attempt.shared_id and ledger:
+                ledger.shared.settle(attempt.shared_id, attempt.held_shared * accepted, True)
 
 
 class Results:

@@ -240,7 +240,10 @@ class Call:
         try:
             if not (ledger := self.runtime.delivery.ledger):
                 return ConnectionError("the ledger is off")
-            return ledger.shared.reserve(*ask)
+            grant = ledger.shared.reserve(*ask)
+            if not self.attempt:  # It was cancelled before this thread got to it.
+                ledger.shared.settle(ask.id, 0, False)
+            return grant
         except ConnectionError as error:
             return error
         except Exception as error:
@@ -263,8 +266,8 @@ class Call:
             error = ""
         try:
             money = runtime.meter.settle(attempt, time.time(), reply, error, billed)
-            if attempt.shared and (ledger := runtime.delivery.ledger):
-                ledger.shared.settle(attempt.id, money, attempt.basis != "exact")
+            if attempt.shared_id and (ledger := runtime.delivery.ledger):
+                ledger.shared.settle(attempt.shared_id, money, attempt.basis != "exact")
             if attempt.lowered:
                 return runtime.meter.cut_short(attempt, body)
         except Exception as fault:

@@ -131,8 +131,9 @@ class Reservation:
         accounts = [budget.account(run.tags, self._clock()) for budget in policy.shared_budgets]
         if policy.command_account:
             accounts.append(policy.command_account)
-        ask = Reserve(attempt.id, accounts, case.money.at(output), case.money.at(case.least_output))
-        attempt.shared = True
+        attempt.shared_id = f"{run.id}-{next(_tickets)}"
+        most, least = case.money.at(output), case.money.at(case.least_output)
+        ask = Reserve(attempt.shared_id, accounts, most, least)
         while True:
             grant: Grant | ConnectionError = yield ask
             if isinstance(grant, ConnectionError):
