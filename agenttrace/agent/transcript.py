@@ -11,10 +11,10 @@ from typing import Any
 import pydantic_core
 
 from agenttrace.agent.tools import Content, Observation, ToolCall, text_of
+from agenttrace.core.review.runaways import AGENT_NOTE
 from agenttrace.core.wire import Json
 
 CACHED = {"cache_control": {"type": "ephemeral"}}
-_NOTE = "<agent-note>"
 _GOAL_CHARS = 2000
 _MEDIA_TOKENS = 3000
 
@@ -122,7 +122,7 @@ def note(text: str) -> Json:
     """A message from the loop itself, which neither the model nor a later run takes for a task."""
     return {
         "role": "user",
-        "content": [{"type": "text", "text": f"{_NOTE}\n{text}\n</agent-note>"}],
+        "content": [{"type": "text", "text": f"{AGENT_NOTE}\n{text}\n</agent-note>"}],
     }
 
 
@@ -143,7 +143,7 @@ def _users_words(message: Json) -> list[Json]:
     return [
         block
         for block in (message["content"] if message["role"] == "user" else ())
-        if block["type"] != "tool_result" and not block.get("text", "").startswith(_NOTE)
+        if block["type"] != "tool_result" and not block.get("text", "").startswith(AGENT_NOTE)
     ]
 
 
