@@ -128,7 +128,7 @@ function plotOptions(latest, series, onCursor) {
       },
       {
         ...axis,
-        size: 54,
+        size: (_, labels) => 12 + 7 * largest((labels ?? []).map((label) => label.length)),
         gap: 8,
         space: 40,
         grid: { stroke: () => colorOf("--line"), width: 1 },

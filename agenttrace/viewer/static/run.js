@@ -98,6 +98,8 @@ function RunStats({ run, steps }) {
       ? `with ${counted(children, "child run")}`
       : `${duration(sum(steps.map((step) => step.seconds)))} in model calls`,
   };
+  const untimed = run.source && !took; // as a dump of messages is
+  if (untimed) notes.time = "the file has no times";
   if (run.ended === null) notes.time = "up to its last step";
   if (limits.seconds) notes.time = `of the ${duration(limits.seconds)} budget`;
   return html`<dl class="stats">
@@ -114,7 +116,7 @@ function RunStats({ run, steps }) {
       ${notes.tokens}
     <//>
     <${CacheStat} of=${run} />
-    <${Stat} label="Duration" value=${duration(took)} used=${took / limits.seconds}>
+    <${Stat} label="Duration" value=${untimed ? "unknown" : duration(took)} used=${took / limits.seconds}>
       ${notes.time}
     <//>
   </dl>`;
@@ -139,7 +141,8 @@ function Findings({ run, waterfall }) {
       </div>
       <p>${finding.message}</p>
     </li>`;
-  return html`<${Card} title="Findings">
+  const overlap = run.findings.filter((finding) => finding.wasted).length > 1;
+  return html`<${Card} title="Findings" note=${overlap && "amounts can overlap"}>
     ${
       run.findings.length
         ? html`<${Shortlist} limit=${SHOWN_FINDINGS}>${run.findings.map(item)}<//>`

@@ -90,13 +90,13 @@ function Waterfall({ state, seconds }) {
     if (next) event.preventDefault();
   }
 
-  return html`<div class="waterfall" onKeyDown=${onKeyDown}>
+  return html`<div class="waterfall ${seconds ? "" : "untimed"}" onKeyDown=${onKeyDown}>
     <div class="line heads" aria-hidden="true">
       <span>Step</span>
       <span class="track ticks">
         <span>0</span><span>${duration(seconds / 2)}</span><span>${duration(seconds)}</span>
       </span>
-      <span class="number spare">Time</span>
+      <span class="number spare time">Time</span>
       <span class="number spare">Context</span>
       <span class="number">Cost</span>
     </div>
@@ -134,7 +134,7 @@ function Row({ row, depth, state, place }) {
         ${row.retried?.map((attempt) => html`<i class="bar failed" style=${place(attempt.span)} />`)}
         <i class="bar ${row.error ? "failed" : row.kind}" style=${place(row.span)} />
       </span>
-      <span class="number spare">${duration(row.seconds)}</span>
+      <span class="number spare time">${duration(row.seconds)}</span>
       <span class="number spare">${row.context ? whole(row.context) : ""}</span>
       <span class="number"><${Amount} of=${row.cost} /></span>
     </button>
@@ -160,7 +160,10 @@ const ToolLine = ({ tool, place }) =>
         html`<i class="bar ${tool.status === "error" ? "failed" : "tool"}" style=${place(tool.span)} />`
       }
     </span>
-    <span class="number spare" title=${tool.inferred ? "Inferred from the gap between model calls" : null}>
+    <span
+      class="number spare time"
+      title=${tool.inferred ? "Inferred from the gap between model calls" : null}
+    >
       ${tool.span && `${tool.inferred ? "~" : ""}${duration(tool.seconds)}`}
     </span>
     <span class="number spare" title="The result's estimated size in tokens">
@@ -179,7 +182,7 @@ function StepFacts({ step, findings }) {
     Output: whole(step.tokens.output),
     Context:
       step.context && `${whole(step.context)} (${step.growth < 0 ? "" : "+"}${whole(step.growth)})`,
-    Time: duration(step.seconds),
+    Time: step.seconds && duration(step.seconds),
     "First token": step.firstToken !== null && duration(step.firstToken),
     "Stop reason": step.stop,
     "Earlier attempts": step.retried.map((attempt) => attempt.error || "answered").join(", "),
