@@ -59,12 +59,14 @@ def prepare(path: Path, runs: int) -> str:
 def measure(command: str, ledger: Path, long: str) -> tuple[float, float]:
     arguments = [word.format(long=long, python=sys.executable) for word in command.split()]
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("AGENTTRACE_", "OTEL_"))}
+    # An installed package has its bytecode, which the first of the three makes if need be.
+    cached = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(ledger.parent / "bytecode")}
     cpu, wall = [], []
     for _ in range(3):
         before, start = sum(os.times()[2:4]), time.perf_counter()
         done = subprocess.run(
             [sys.executable, "-m", "agenttrace", *arguments],
-            env=inherited | {"AGENTTRACE_LEDGER": str(ledger)},
+            env=inherited | cached | {"AGENTTRACE_LEDGER": str(ledger)},
             cwd=ledger.parent,
             capture_output=True,
         )

@@ -50,7 +50,7 @@ def _decision(call: CallRecord) -> str:
     if call.context_tokens:
         size = f"{call.context_growth:+,}"
         if call.context_window:
-            size += f", {percent(call.context_tokens / call.context_window)} of the window"
+            size += f", {percent(call.context_tokens / call.context_window)} full"
         parts += [f"context {call.context_tokens:,} ({size})", f"{call.usage.output:,} out"]
     parts += [dollars(call.cost, call.basis), duration(call.ended_at - call.started_at)]
     return f"{call.model or call.request_model}: {', '.join(parts)}"
