@@ -30,6 +30,7 @@ class Conversation:
         self.reply: Reply | None = None  # the last one, until a request continues it
         self.waiting: Iteration | None = None
         self.answered_tools: set[str] = set()
+        self.told: list[tuple[int, str]] = []  # notes that must stay, after so many messages
         self.active_at = 0.0
         self.notes: Any = None  # the reviewer's
         self.shelf: Shelf | None = None

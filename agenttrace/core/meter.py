@@ -132,6 +132,8 @@ class Meter:
             reply, conversation.reply = conversation.reply, None
             former = conversation.run
         change = conversation.history.advance(request, reply)
+        if conversation.told and (change.order is not None or request.previous_id):
+            conversation.told = []
         if former and former.info.implicit and (former.closed_at is None or former.stopped):
             run = run or former
         run = run or (
@@ -287,6 +289,9 @@ class Meter:
     def _take_reply(self, iteration: Iteration, reply: Reply) -> None:
         run, conversation = iteration.run, iteration.conversation
         conversation.reply = reply
+        # Thinking is signed for the history that it saw, and refused if that has changed since.
+        if iteration.note and any(part.kind == "thinking" for part in reply.parts):
+            conversation.told.append((len(iteration.request.messages), iteration.note))
         run.last = "unfinished" if reply.ending in ("length", "refused") else "completed"
         calls = iteration.tool_calls = tuple([p for p in reply.parts if p.kind == "tool_use"])
         if iteration.is_batch or (not calls and reply.ending != "continues"):

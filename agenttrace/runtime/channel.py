@@ -46,7 +46,11 @@ class Channel:
             warn_once(self.name, f"records for {self.name} are piling up, and new ones are dropped")
             return
         self._queue.extend(records)
-        self._wake.set()
+
+    def send(self) -> None:
+        """Start writing what was put. Doing so for each record would cost a transaction each."""
+        if self._queue:
+            self._wake.set()
 
     def flush(self) -> threading.Event:
         """The event is set once all that was put so far has been written."""

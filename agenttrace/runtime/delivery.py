@@ -68,6 +68,10 @@ class Delivery:
         for channel in self._all():
             channel.put(records)
 
+    def send(self) -> None:
+        for channel in self._all():
+            channel.send()
+
     def flush(self, timeout: float, final: bool = False) -> bool:
         deadline = time.monotonic() + timeout
         flushes = [(channel, channel.flush()) for channel in self._all()]

@@ -124,6 +124,7 @@ class Runtime:
                 self._expire_parked(time.time())
                 self.meter.expire(time.time())
                 self.catch_up()
+            self.delivery.send()
 
     def _expire_parked(self, now: float) -> None:
         for call in list(self.parked.values()):

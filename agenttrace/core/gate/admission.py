@@ -136,6 +136,8 @@ class Gate:
                     if iteration.wraps_up:
                         iteration.note = wrap_up.REQUEST
                         self.refusals.halt(iteration, owner, iteration.wraps_up)
+        if iteration.conversation.told:
+            _tell_again(attempt)
         if iteration.wraps_up:
             attempt.body = dialect.forbid_tools(attempt.body)
         if iteration.note:
@@ -175,3 +177,13 @@ class Gate:
         if not pool or output >= min(case.most_output, _ROOMY_OUTPUT):
             return False
         return slack * (case.input_rate if limit == "usd" else 1) * 20 > pool.limit
+
+
+def _tell_again(attempt: Attempt) -> None:
+    """Put earlier notes back where the model saw them."""
+    iteration, body = attempt.iteration, attempt.body
+    for key in [key for key, value in body.items() if value is attempt.request.messages]:
+        for count, note in reversed(iteration.conversation.told):
+            earlier = iteration.dialect.tell({**body, key: body[key][:count]}, note)
+            body = {**body, key: earlier[key] + body[key][count:]}
+    attempt.body = body
