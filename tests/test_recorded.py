@@ -1,4 +1,4 @@
-"""Real exchanges and worked cases, replayed through the real SDKs, cost exactly what they should."""
+"""Real exchanges and worked cases, replayed through the real SDKs, cost what they should."""
 
 import json
 import re

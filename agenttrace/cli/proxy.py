@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -20,7 +20,7 @@ from agenttrace.runtime import process
 from agenttrace.runtime.settings import Command, Settings
 
 
-def _upstream_option(flag: str, variable: str) -> Any:
+def _upstream_option(flag: str, variable: str) -> Callable[[options.F], options.F]:
     return click.option(
         flag,
         envvar=[variable, ALIASES[variable]],

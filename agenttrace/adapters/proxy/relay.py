@@ -94,9 +94,13 @@ class Relay:
         return URL(self.upstream.origin + (path or self.path), encoded=True)
 
     async def read(self) -> bytes:
-        with suppress(web.HTTPRequestEntityTooLarge):
+        try:
             if (self.request.content_length or 0) <= MAX_BODY_BYTES:
                 return await self.request.read()
+        except (*FAILURES, web.RequestPayloadError):
+            raise Refusal(400, "invalid_request_error", "The body broke off.") from None
+        except web.HTTPRequestEntityTooLarge:
+            pass
         raise too_large()
 
     async def send(

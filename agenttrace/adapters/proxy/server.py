@@ -16,6 +16,7 @@ from agenttrace.adapters.proxy.relay import MAX_BODY_BYTES, Refusal, Relay, new_
 from agenttrace.adapters.proxy.retries import Retries
 from agenttrace.adapters.proxy.runs import NamedRuns
 from agenttrace.adapters.proxy.upstreams import Upstreams
+from agenttrace.core.guard import Guard
 from agenttrace.providers import dialect_for, openai_common
 from agenttrace.providers.anthropic import MESSAGES
 
@@ -26,6 +27,7 @@ _MAX_HEADER_BYTES = 64 * 2**10
 
 # What aiohttp says of a malformed request quotes it, key and all.
 _unheard = logging.Logger("agenttrace.proxy", logging.CRITICAL + 1)
+_serving = Guard("proxying a request")
 
 
 async def serve(upstreams: Upstreams, listening: socket.socket, closing: socket.socket) -> None:
@@ -73,7 +75,8 @@ class _Proxy:
             if self._open > MAX_OPEN:
                 raise Refusal(503, "overloaded_error", f"{MAX_OPEN} requests are already open.")
             return await self._dispatch(request, for_anthropic)
-        except Refusal as refusal:
+        except Exception as error:
+            refusal = error if isinstance(error, Refusal) else _unexpected(error)
             shape = MESSAGES.error_body if for_anthropic else openai_common.error_body
             body = shape(refusal.kind, f"agenttrace: {refusal}")
             final = {"x-should-retry": "false"} if refusal.status < 500 else {}
@@ -99,6 +102,11 @@ class _Proxy:
             if poll := background.poll(path, request.query.get("stream") == "true"):
                 return await follow(relay, poll)
         return await relay.untouched(request.content if request.body_exists else None)
+
+
+def _unexpected(error: Exception) -> Refusal:
+    _serving.report(error)
+    return Refusal(500, "api_error", f"The proxy failed with {type(error).__name__}.")
 
 
 def _check_origin(headers: Mapping[str, str]) -> None:
