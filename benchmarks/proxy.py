@@ -4,6 +4,7 @@
 
 The client and a stub upstream share this process. `agenttrace proxy` runs in its own, with a
 temporary ledger and a budget. Calls go directly and through the proxy in turn, all on loopback.
+Run it on an idle machine: it fails if any median is over the limit.
 """
 
 import asyncio
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 from statistics import median, quantiles
 
@@ -24,6 +26,7 @@ from aiohttp.test_utils import RawTestServer
 CLI = [sys.executable, "-m", "agenttrace"]
 LOOPS, ITERATIONS, STREAMS, DELTAS = 25, 20, 500, 50
 MOST_MILLISECONDS = 2
+PAUSES = 0, 0.005  # After a pause, the figure includes waking the proxy's process.
 MODEL = "claude-sonnet-4-5"
 USAGE = {"input_tokens": 2000, "output_tokens": 50}
 
@@ -64,11 +67,11 @@ def request(messages, stream):
     return json.dumps({"stream": stream, "model": MODEL, "max_tokens": 500, "messages": messages})
 
 
-async def latency(session, stub, direct, proxied, stream):
+async def latency(session, stub, direct, proxied, stream, pause):
     """Milliseconds for each call of several tool loops, by each route."""
     taken = {direct: [], proxied: []}
     for loop in range(LOOPS):
-        messages = [{"role": "user", "content": f"Task {loop} {stream}"}]
+        messages = [{"role": "user", "content": f"Task {loop} {stream} {pause}"}]
         for _ in range(ITERATIONS):
             body = request(messages, stream).encode()
             for url in direct, proxied:
@@ -76,7 +79,7 @@ async def latency(session, stub, direct, proxied, stream):
                 async with session.post(f"{url}/v1/messages", data=body) as reply:
                     await reply.read()
                 taken[url].append((time.perf_counter() - start) * 1000)
-                await asyncio.sleep(0.005)  # An agent's calls do not come back to back.
+                await asyncio.sleep(pause)
             id, text = f"tool_{stub.replies}", os.urandom(500).hex(" ", 4)
             asked = {"type": "tool_use", "id": id, "name": "read", "input": {}}
             result = {"type": "tool_result", "tool_use_id": id, "content": text}
@@ -117,12 +120,12 @@ async def measure(environment):
         proxy = subprocess.Popen(arguments, env=environment, stdout=subprocess.PIPE, text=True)
         try:
             proxied = proxy.stdout.readline().strip().partition("=")[2]
-            for stream in False, True:
-                without, through = await latency(session, stub, direct, proxied, stream)
+            for pause, stream in product(PAUSES, (False, True)):
+                without, through = await latency(session, stub, direct, proxied, stream, pause)
                 added.append(median(through) - median(without))
                 tail = quantiles(through, n=20)[-1] - quantiles(without, n=20)[-1]
-                kind = "streamed" if stream else "whole"
-                print(f"{kind:9} adds {added[-1]:.2f} ms at the median, {tail:.2f} ms at p95")
+                kind = f"{'streamed' if stream else 'whole'}, {pause * 1000:g} ms apart"
+                print(f"{kind:21} adds {added[-1]:.2f} ms at the median, {tail:.2f} ms at p95")
             held = await hold_streams(session, stub, proxied)
         finally:
             proxy.terminate()
@@ -141,7 +144,7 @@ def main():
         added, held = asyncio.run(measure(environment))
         listing = [*CLI, "runs", "--json", "--limit", "1000"]
         runs = json.loads(subprocess.check_output(listing, env=environment))
-    metered, made = sum(run["iterations"] for run in runs), 2 * LOOPS * ITERATIONS + STREAMS
+    metered, made = sum(run["iterations"] for run in runs), 4 * LOOPS * ITERATIONS + STREAMS
     print(f"{held} of {STREAMS} streams were open at once and came whole")
     print(f"{metered} of {made} calls are in the ledger, in {len(runs)} runs")
     sys.exit(added >= MOST_MILLISECONDS or held < STREAMS or metered != made)

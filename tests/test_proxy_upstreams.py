@@ -52,6 +52,12 @@ def test_no_variable_is_set_that_would_outrank_the_users_choice(tmp_path):
     assert "credential profile" in left[0]
 
 
+def test_tool_search_stays_as_it_would_have_been(tmp_path):
+    cases = {}, {"ENABLE_TOOL_SEARCH": "auto"}, {"ANTHROPIC_BASE_URL": "https://gateway.invalid"}
+    found = [variables_for(case, tmp_path)[0].get("ENABLE_TOOL_SEARCH") for case in cases]
+    assert found == ["true", "auto", None]
+
+
 def test_a_base_url_that_cannot_be_proxied_is_left_alone(tmp_path):
     variables, left = variables_for({"OPENAI_BASE_URL": "secret-key"}, tmp_path)
     assert "OPENAI_BASE_URL" not in variables and "secret" not in left[0]

@@ -9,6 +9,7 @@ from typing import Any
 
 import aiohttp
 from aiohttp import web
+from jiter import from_json
 
 from agenttrace.adapters import background, routing
 from agenttrace.adapters.framing import cut_out, whole_events
@@ -77,7 +78,10 @@ class Metered:
                 return None
             if len(content) > MAX_BODY_BYTES:
                 raise too_large()
-        return decode(content)
+        try:
+            return from_json(content, cache_mode="keys")
+        except ValueError:  # The quick parser refuses deep nesting and lone surrogates.
+            return decode(content)
 
     def _open(self, body: Json) -> Call | None:
         if call := self._retries.claim(body, self._sender, self._headers):

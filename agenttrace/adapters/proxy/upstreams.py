@@ -77,6 +77,9 @@ class Upstreams(dict[str, Upstream]):
             ).geturl()
             origins[f"http://{address}/{name.lower()}"] = upstream.origin
         variables[routing.UPSTREAMS_VARIABLE] = json.dumps(origins)
+        if ANTHROPIC in self and not environ.get(ANTHROPIC):
+            # Claude Code would take us for a gateway, and send every tool with every request.
+            variables["ENABLE_TOOL_SEARCH"] = environ.get("ENABLE_TOOL_SEARCH", "true")
         if any(_variable(environ, f"{scheme}_proxy") for scheme in ("http", "https", "all")):
             for name in "no_proxy", "NO_PROXY":
                 if (hosts := environ.get(name) or _variable(environ, "no_proxy")) != "*":
