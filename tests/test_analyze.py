@@ -42,6 +42,7 @@ def test_a_dump_is_one_estimated_run_and_nothing_is_stored(dump, tmp_path):
 SPELLINGS = {
     "list": json.dumps(messages()),
     "pretty": json.dumps(DUMP, indent=2).replace("\n", "\r\n"),
+    "with a session's id": json.dumps({"type": "run", "session_id": "7", **DUMP}),
     "lines": json_lines(messages()),
     "lines, half written": json_lines(messages()) + '{"role": "us',
     "pretty lines": "\n\n".join(json.dumps(message, indent=1) for message in messages()),

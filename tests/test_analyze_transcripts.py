@@ -222,6 +222,12 @@ def test_the_agent_sdks_own_output(spell):
     assert (run["input_tokens"], len(run["children"]), statuses(run)) == (4000, 1, ["ok"] * 2)
 
 
+def test_a_transcript_may_open_with_any_number_of_snapshots(tmp_path):
+    log = Log().chat("m1")
+    log.lines[:0] = [{"type": "file-history-snapshot", "isSnapshotUpdate": False}] * 500
+    assert in_full(log, tmp_path)["iterations"] == 1
+
+
 def test_text_cut_within_a_character_is_read(tmp_path):
     log = Log()
     log.step("m1", result="cut \ud83d")

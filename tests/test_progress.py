@@ -5,7 +5,6 @@ import os
 import random
 import subprocess
 import sys
-import time
 import tracemalloc
 import uuid
 from collections.abc import Callable, Collection, Iterable
@@ -450,9 +449,13 @@ def test_work_per_step_is_bounded(unit: str) -> None:
     action = Action("t", {"a": [huge] * 1000}, "", True, (huge,))
     steps = [Step(0, huge, (action._replace(result=f"{i}{huge}"),), huge) for i in range(4)]
     steps += [talk(huge, step.actions[0].result) for step in steps]
-    start = time.process_time()
-    watch(steps)
-    assert time.process_time() - start < 0.1
+    watch(steps)  # compiles the patterns
+    tracemalloc.start()
+    try:
+        watch(steps)  # Lowering, encoding or splitting all of a text would copy it.
+        assert tracemalloc.get_traced_memory()[1] < 5_000_000
+    finally:
+        tracemalloc.stop()
 
 
 def test_memory_is_bounded() -> None:

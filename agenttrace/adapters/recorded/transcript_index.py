@@ -14,6 +14,7 @@ from agenttrace.adapters.recorded.source import Item, Source
 from agenttrace.core.wire import Json
 from agenttrace.providers.reading import as_count, as_dict, as_text, dicts
 
+_OWN_KEYS = frozenset({"parentUuid", "leafUuid", "isSnapshotUpdate"})
 _LAST_TIME = datetime(3000, 1, 1, tzinfo=UTC).timestamp()
 
 
@@ -61,9 +62,9 @@ def session_of(value: Json) -> str:
 
 
 def is_transcript(value: Json) -> bool:
-    if "type" not in value or "role" in value:
+    if "type" not in value or "role" in value or "messages" in value:
         return False
-    return bool(session_of(value)) or "leafUuid" in value or "parentUuid" in value
+    return bool(session_of(value)) or not _OWN_KEYS.isdisjoint(value)
 
 
 class Index:
