@@ -56,7 +56,7 @@ def _request(original: Any) -> Any:
         with _hooking:
             routing.avoid_proxy(client, options)
         if not _is_paid(options):
-            return _watch_results(client, options, original(client, cast_to, options, **kwargs))
+            return original(client, cast_to, options, **kwargs)
         options = client._copy_and_prepare(options)
         if not (call := _open(client, options)):
             return original(client, cast_to, options, **kwargs)
@@ -74,8 +74,7 @@ def _arequest(original: Any) -> Any:
         with _hooking:
             routing.avoid_proxy(client, options)
         if not _is_paid(options):
-            result = await original(client, cast_to, options, **kwargs)
-            return _watch_results(client, options, result)
+            return await original(client, cast_to, options, **kwargs)
         options = await client._copy_and_prepare(options)
         if not (call := _open(client, options)):
             return await original(client, cast_to, options, **kwargs)
@@ -105,7 +104,7 @@ def _aprepare_once(original: Any) -> Any:
 def _attempt(original: Any) -> Any:
     def attempt(client: Any, options: Any, **kwargs: Any) -> Any:
         if not (call := _attempting(client, options)):
-            return original(client, options, **kwargs)
+            return _watch_results(client, options, original(client, options, **kwargs))
         body = call.admit(options.json_data, partial(_count, client, options))
         try:
             sent = original(client, _with_body(options, body), **kwargs)
@@ -121,7 +120,7 @@ def _attempt(original: Any) -> Any:
 def _aattempt(original: Any) -> Any:
     async def attempt(client: Any, options: Any, **kwargs: Any) -> Any:
         if not (call := _attempting(client, options)):
-            return await original(client, options, **kwargs)
+            return _watch_results(client, options, await original(client, options, **kwargs))
         body = await call.aadmit(options.json_data, partial(_count, client, options))
         try:
             sent = await original(client, _with_body(options, body), **kwargs)
@@ -217,11 +216,12 @@ def _aws_frames() -> Callable[[bytes], bytes]:
     return decode
 
 
-def _watch_results(client: Any, options: Any, result: Any) -> Any:
+def _watch_results(client: Any, options: Any, sent: Any) -> Any:
     if "/batches/" in options.url and options.url.partition("?")[0].endswith("/results"):
         with _hooking:
-            BatchTap(result.http_response, _terms(client), _batch_reply)
-    return result
+            if is_metered(client) and sent[0].is_success:
+                BatchTap(sent[0], _terms(client), _batch_reply)
+    return sent
 
 
 def _batch_reply(line: Json) -> tuple[Dialect, Json]:
