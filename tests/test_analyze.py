@@ -223,6 +223,14 @@ def test_saving_is_safe_to_repeat_as_a_dump_grows(dump, tmp_path):
     assert "is off" in cli("analyze", dump, "--save", "--ledger", "off", code=1).stderr
 
 
+def test_the_steps_of_a_very_long_run_are_listed_on_request(dump, monkeypatch):
+    monkeypatch.setattr("agenttrace.cli.analyze._MAX_STEPS", 2)
+    id = analyze(dump)[0]["id"][:8]
+    brief = cli("analyze", dump).stdout
+    assert f"--run {id}" in brief and "lookup" not in brief
+    assert "lookup" in cli("analyze", dump, "--run", id).stdout
+
+
 def test_html_is_for_one_run(dump, tmp_path):
     page = tmp_path / "page.html"
     write(tmp_path / "other.json", DUMP)

@@ -23,6 +23,7 @@ from agenttrace.ledger import edits, printable
 from agenttrace.outputs.wording import counted, dollars
 from agenttrace.runtime import process
 
+_MAX_STEPS = 2000  # listed without being asked for
 _FLAGS = {
     "usd": "--max-run-usd",
     "iterations": "--max-iterations",
@@ -115,7 +116,7 @@ def command(
     if as_json:
         terminal.echo_json([_json(result, in_full=bool(wanted)) for result in results])
     elif results and not html:
-        terminal.echo(_text(results, terminal.width()))
+        terminal.echo(_text(results, bool(wanted), terminal.width()))
     _notes(results, reader.skipped, ledger if save else None)
     for problem in problems:
         terminal.echo(terminal.paint(f"Error: {problem}", "red"), err=True)
@@ -183,10 +184,14 @@ def _json(result: _Result, in_full: bool) -> dict[str, Any]:
     return {**run.to_json(), "would_stop": [stop.to_json() for stop in result.stops]}
 
 
-def _text(results: Sequence[_Result], room: int | None) -> str:
+def _text(results: Sequence[_Result], in_full: bool, room: int | None) -> str:
     runs = [result.run for result in results]
-    if len(runs) == 1 and isinstance(runs[0], RunDetail):
-        parts = [render.run_tree(runs[0], room)]
+    if len(runs) == 1 and isinstance(run := runs[0], RunDetail):
+        if in_full or len(run.steps) <= _MAX_STEPS:
+            parts = [render.run_tree(run, room)]
+        else:
+            hint = terminal.prose(f"Add --run {run.info.id[:8]} to list every step.", room)
+            parts = [render.heading(run, room), hint, render.findings(run, room)]
     else:
         totals = Totals.sum(run.totals for run in runs)
         total = (

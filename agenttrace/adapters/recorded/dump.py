@@ -95,7 +95,8 @@ def _checked(source: Source, messages: list[Any], line: int) -> list[Json]:
     for number, message in enumerate(messages, 1):
         if not message:
             continue
-        fields, which = as_dict(message), f"message {number}" if messages[1:] else "the message"
+        fields = as_dict(message)
+        which = f"message {number}" if len(messages) > 1 else "the message"
         role, content = fields.get("role"), fields.get("content")
         if role not in _ROLES and (role or not as_text(fields.get("type"))):
             raise Unreadable(source.name, f"{which} needs a role: {', '.join(_ROLES)}", line)
