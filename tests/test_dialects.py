@@ -154,7 +154,7 @@ def test_recorded_streams_read_the_same_in_chunks_and_as_events(recorded):
             data, reader = response.encode(), dialect.stream()
             for line in response.split("\n"):
                 if line.startswith("data: {"):
-                    reader.add(json.loads(line[6:]))
+                    reader.take([json.loads(line[6:])])
             pieces = [data[at : at + 97] for at in range(0, len(data), 97)]
             assert reader.body() == assembled(dialect, data) == assembled(dialect, *pieces), name
 

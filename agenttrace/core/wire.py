@@ -128,11 +128,10 @@ class Reply(NamedTuple):
 class StreamReader(Protocol):
     """Reassembles a streamed reply from server-sent events, split at any byte."""
 
+    marker: bytes  # what the last event always holds
+
     def feed(self, chunk: bytes) -> bool:
         """Take the next bytes, cheaply. True once the reply's last event has come."""
-
-    def add(self, event: Json) -> None:
-        """Take one decoded event, for transports that frame events otherwise."""
 
     def body(self) -> Json:
         """The reply so far, in the shape of one that was not streamed."""

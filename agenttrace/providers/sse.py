@@ -44,9 +44,6 @@ class EventReader(ABC):
             self._drain(fresh if self._due else 0)
         return self.done
 
-    def add(self, event: Json) -> None:
-        self.take([event])
-
     def body(self) -> Json:
         self._drain(0)
         # A last event may lack its blank line. One that was cut off does not decode, and stays.

@@ -43,6 +43,9 @@ class Call:
     active_at = 0.0  # when a parked call was last heard of
     _reader: "StreamReader | WholeBody | None" = None
     _closed = False
+    # A reader in a hurry may leave chunks in `unfed`, if they lack the last event's `marker`.
+    marker = b""
+    unfed: list[bytes]
 
     def __init__(self, runtime: process.Runtime, iteration: Iteration) -> None:
         self.runtime = runtime
@@ -130,6 +133,7 @@ class Call:
                 self._settle(None, str(status))
             else:
                 self._reader = self.iteration.dialect.stream() if stream else WholeBody()
+                self.marker, self.unfed = self._reader.marker, []
 
     def read(self, content: bytes) -> None:
         """Take a whole body. Raises `RunStopped` if the budget cut the reply short."""
@@ -145,7 +149,7 @@ class Call:
             return
         done = False
         try:
-            done = reader.feed(chunk)
+            done = reader.feed(self._with_unfed(chunk) if self.unfed else chunk)
             if not attempt.first_token_at and attempt.request.stream and b"delta" in chunk:
                 attempt.first_token_at = time.time()
         except Exception as fault:
@@ -159,7 +163,10 @@ class Call:
             return
         body = None
         with _metering:
-            body = self._reader.body() if self._reader else None
+            if reader := self._reader:
+                if self.unfed:
+                    reader.feed(self._with_unfed(b""))
+                body = reader.body()
         label = type(error).__name__ if error else "abandoned" if abandoned else ""
         stop = self._settle(body, label, True)
         if not label:
@@ -192,6 +199,11 @@ class Call:
     def give_up(self) -> None:
         """End the call now, whatever it waits for."""
         self.close()
+
+    def _with_unfed(self, chunk: bytes) -> bytes:
+        joined = b"".join([*self.unfed, chunk])
+        self.unfed.clear()
+        return joined
 
     def _start_attempt(self, body: Json) -> Generator[Effect | None, Any, None] | None:
         """The steps that are left before the attempt may be sent, if there are any."""
@@ -262,7 +274,7 @@ class Call:
                 reply = self.iteration.dialect.reply(body, attempt.request)
         except Exception as fault:
             _metering.report(fault)
-        if error == "abandoned" and reply and reply.complete and reply.ending != "broken":
+        if error == "abandoned" and reply and (reply.error or reply.complete):
             error = ""
         try:
             money = runtime.meter.settle(attempt, time.time(), reply, error, billed)
@@ -288,6 +300,8 @@ class Call:
 
 
 class WholeBody:
+    marker = b""
+
     def __init__(self) -> None:
         self._chunks: list[bytes] = []
 
