@@ -51,10 +51,14 @@ def sentry():
 
 
 def openllmetry():
+    from opentelemetry import metrics
     from opentelemetry.instrumentation.anthropic import AnthropicInstrumentor
     from opentelemetry.instrumentation.openai import OpenAIInstrumentor
+    from opentelemetry.sdk.metrics import MeterProvider
+    from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
     provider = otel_provider()
+    metrics.set_meter_provider(MeterProvider([InMemoryMetricReader()]))  # on by default, as ours
     AnthropicInstrumentor().instrument()
     OpenAIInstrumentor().instrument()
     return provider.force_flush
