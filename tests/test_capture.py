@@ -150,6 +150,7 @@ def test_an_sdk_without_our_hook_is_named_at_set_up(monkeypatch, caplog):
     from agenttrace.adapters import hooks
 
     monkeypatch.setattr(hooks, "_patched", {})
+    monkeypatch.delitem(hooks.SDKS, "openai")  # which may be hooked already
     monkeypatch.delattr(AsyncAPIClient, "_attempt_request")
     agenttrace.instrument()
     assert "lacks the methods that agenttrace hooks" in caplog.text
