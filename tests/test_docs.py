@@ -17,7 +17,9 @@ from agenttrace.testing import ScriptedModel
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 TEXT = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
-CODE = {name: re.findall(r"^```python\n(.*?)^```", text, re.M | re.S) for name, text in TEXT.items()}
+CODE = {
+    name: re.findall(r"^```python\n(.*?)^```", text, re.M | re.S) for name, text in TEXT.items()
+}
 
 
 @pytest.mark.parametrize("page", [name for name in CODE if CODE[name]])
