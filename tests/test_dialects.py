@@ -369,10 +369,20 @@ def test_chat_lowers_the_limit_that_the_server_reads():
     assert CHAT.limit_output({"model": "qwen3:8b"}, 5)["max_tokens"] == 5
 
 
+ANSWERS = {
+    MESSAGES: {
+        "role": "user",
+        "content": [{"type": "tool_result", "tool_use_id": "t", "content": "stopped"}],
+    },
+    CHAT: {"role": "tool", "tool_call_id": "t", "content": "stopped"},
+    RESPONSES: {"type": "function_call_output", "call_id": "t", "output": "stopped"},
+}
+
+
 @every_dialect
 def test_a_note_follows_the_results(dialect):
     key = "input" if dialect is RESPONSES else "messages"
-    told = dialect.tell({key: dialect.answers(["t"], "stopped")}, "note")
+    told = dialect.tell({key: [ANSWERS[dialect]]}, "note")
     result, note = parts_of(dialect, told[key])
     assert (result[:3], note) == (("tool_result", "stopped", "t"), Part("text", "note"))
     assert dialect.forbid_tools({}) == {}
@@ -385,7 +395,7 @@ def test_a_note_leaves_a_prefill_last_and_results_for_code_alone():
     told = MESSAGES.tell({"messages": [{"role": "user", "content": "hi"}, prefill]}, "note")
     assert [part.text for part in parts_of(MESSAGES, told["messages"])] == ["hi", "note", "{"]
     call = {"type": "tool_use", "id": "t", "caller": {"tool_id": "s"}}
-    body = {"messages": [{"role": "assistant", "content": [call]}, *MESSAGES.answers(["t"], "x")]}
+    body = {"messages": [{"role": "assistant", "content": [call]}, ANSWERS[MESSAGES]]}
     assert MESSAGES.tell(body, "note") == body
     assert "tool_choice" in MESSAGES.forbid_tools({"thread": {"previous_message_id": "m"}})
 

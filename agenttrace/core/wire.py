@@ -1,6 +1,5 @@
 """What crosses the wire, in terms that belong to no provider, and the translator's contract."""
 
-from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 Json: TypeAlias = dict[str, Any]
@@ -160,9 +159,6 @@ class Dialect(Protocol):
         """Add a note for the model after the last message."""
 
     def forbid_tools(self, body: Json) -> Json: ...
-
-    def answers(self, tool_ids: Sequence[str], text: str) -> list[Json]:
-        """Messages that answer these tool calls with an error, to make a history valid."""
 
     def error_body(self, kind: str, message: str) -> Json:
         """An error in the provider's own shape."""

@@ -1,6 +1,5 @@
 """Anthropic's Messages API, also as served by Bedrock, Vertex and compatible servers."""
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
 from agenttrace.core.tokens import bound_text
@@ -215,13 +214,6 @@ class _Messages:
         if body.get("tools") or body.get("mcp_servers") or held:
             return {**body, "tool_choice": {"type": "none"}}
         return dict(body)
-
-    def answers(self, tool_ids: Sequence[str], text: str) -> list[Json]:
-        results = [
-            {"type": "tool_result", "tool_use_id": tool_id, "content": text, "is_error": True}
-            for tool_id in tool_ids
-        ]
-        return [{"role": "user", "content": results}] if results else []
 
     def error_body(self, kind: str, message: str) -> Json:
         return {"type": "error", "error": {"type": kind, "message": message}}

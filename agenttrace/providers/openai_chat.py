@@ -1,7 +1,6 @@
 """OpenAI's Chat Completions API, also as served by Azure and compatible servers."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from agenttrace.core.wire import (
@@ -123,9 +122,6 @@ class _Chat:
             said = [{"type": "text", "text": content}] if as_text(content) else as_list(content)
             messages[-1] = {**last, "content": [*said, {"type": "text", "text": text}]}
         return {**body, "messages": messages}
-
-    def answers(self, tool_ids: Sequence[str], text: str) -> list[Json]:
-        return [{"role": "tool", "tool_call_id": tool_id, "content": text} for tool_id in tool_ids]
 
 
 CHAT: Dialect = _Chat()

@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any
 
 from agenttrace.core.wire import (
@@ -131,9 +130,6 @@ class _Responses:
 
     def tell(self, body: Json, text: str) -> Json:
         return {**body, "input": [*_items(body.get("input")), {"role": "user", "content": text}]}
-
-    def answers(self, tool_ids: Sequence[str], text: str) -> list[Json]:
-        return [{"type": "function_call_output", "call_id": id, "output": text} for id in tool_ids]
 
 
 RESPONSES: Dialect = _Responses()
