@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from agenttrace.adapters.stream_usage import UsageHider
 
 _FIRST_BYTES = 64
-_PATIENCE = 1000
+_MOST_UNFED = 1000
 
 # The call that the SDK is working on, for the hook that sees its attempts.
 current_call: ContextVar[Call | None] = ContextVar("agenttrace_call", default=None)
@@ -30,11 +30,6 @@ current_call: ContextVar[Call | None] = ContextVar("agenttrace_call", default=No
 
 class Tap:
     """`end` is called exactly once, whether the body is read, fails, is closed or is dropped."""
-
-    # So many chunks of whole events may go to `unfed` and not to `chunk`, if they lack `marker`.
-    patience = 0
-    marker = b""
-    unfed: list[bytes]
 
     def __init__(self, response: Any, later: Callable[[Callable[[], object]], None]) -> None:
         """`later` schedules work from a finalizer, where no lock may be taken."""
@@ -76,11 +71,7 @@ class Tap:
         try:
             self._reading = True
             for data in chunks:
-                if self.patience and data[-2:] == b"\n\n" and data.find(self.marker) < 0:
-                    self.patience -= 1
-                    self.unfed.append(data)
-                else:
-                    self.chunk(data)
+                self.chunk(data)
                 self._reading = False
                 yield data
                 self._reading = True
@@ -93,11 +84,7 @@ class Tap:
         try:
             self._reading = True
             async for data in chunks:
-                if self.patience and data[-2:] == b"\n\n" and data.find(self.marker) < 0:
-                    self.patience -= 1
-                    self.unfed.append(data)
-                else:
-                    self.chunk(data)
+                self.chunk(data)
                 self._reading = False
                 yield data
                 self._reading = True
@@ -132,14 +119,19 @@ class AttemptTap(Tap):
         self._call = call
         self._attempt = call.attempt
         self._decode = decode
-        self.marker, self.unfed = call.marker, call.unfed
+        self._marker, self._unfed = call.marker, call.unfed
+        self._patience = 0  # so many more chunks of whole events need not be fed at once
 
     def chunk(self, data: bytes) -> None:
+        if self._patience and data[-2:] == b"\n\n" and data.find(self._marker) < 0:
+            self._patience -= 1
+            self._unfed.append(data)
+            return
         call = self._call
         if (attempt := call.attempt) and attempt is self._attempt:
             call.feed(self._decode(data) if self._decode else data)
             calm = attempt.first_token_at and not self._decode and data.endswith(b"\n\n")
-            self.patience = _PATIENCE if calm else 0
+            self._patience = _MOST_UNFED if calm else 0
             if call.attempt is None:  # The agent may go on without reading to the end.
                 self.finish(whole=True)
 
