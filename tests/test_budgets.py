@@ -13,6 +13,7 @@ from decimal import Decimal
 
 import anthropic
 import pytest
+import tiktoken
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from loops import ASK, async_loop, loop
@@ -20,6 +21,7 @@ from loops import ASK, async_loop, loop
 import agenttrace
 from agenttrace import Budget, BudgetExceeded, RunStopped
 from agenttrace.core.records import RunEnded
+from agenttrace.runtime import tokenizer
 from agenttrace.testing import ScriptedModel, call, fail, say, time_out
 
 
@@ -263,6 +265,26 @@ def test_a_large_prompt_is_counted_near_the_limit_and_not_refused_on_its_bytes()
     with agenttrace.run("job", budget=Budget(usd="0.20", context_tokens=60_000)) as run:
         ask(model.client(), words(50_000))
     assert (run.outcome, model.requests[0]["max_tokens"]) == ("completed", 1000)
+
+
+@pytest.mark.parametrize("fetched", [False, True])
+def test_with_no_count_endpoint_the_tokenizer_tightens_the_bound(fetched, tmp_path, monkeypatch):
+    ranks = [*(bytes([byte]) for byte in range(256)), b"ab", b"abc", b"abc "]
+    encoding = tiktoken.Encoding(
+        "tiny",
+        pat_str=r"\S+ ?|\s",
+        mergeable_ranks={token: rank for rank, token in enumerate(ranks)},
+        special_tokens={},
+    )
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(tokenizer, "load", lambda: encoding)
+    if fetched:
+        tokenizer.encoding_file().touch()
+    model = ScriptedModel(["Summary"])
+    messages = [{"role": "user", "content": words(50_000)}]
+    with contextlib.suppress(BudgetExceeded), agenttrace.run("job", budget=Budget(tokens=95_000)):
+        model.openai_client().chat.completions.create(model="gpt-5.4", messages=messages)
+    assert len(model.requests) == fetched
 
 
 def test_what_a_middleware_adds_is_reserved_too():
