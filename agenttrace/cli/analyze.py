@@ -50,13 +50,8 @@ def _judging(function: Callable[..., None]) -> Callable[..., None]:
             function
         )
     for name, flag in reversed(_FLAGS.items()):
-        click.option(
-            flag,
-            name,
-            type=lambda text, name=name: getattr(Budget(**{name: text}), name),
-            metavar="USD" if name == "usd" else "N",
-            help="Show where this limit would have stopped each run.",
-        )(function)
+        help = "Show where this limit would have stopped each run."
+        options.limit(flag, name, name, help)(function)
     return function
 
 
@@ -66,12 +61,7 @@ def _judging(function: Callable[..., None]) -> Callable[..., None]:
 @click.option("--model", metavar="NAME", help="The model to price message dumps at.")
 @_judging
 @options.as_json
-@click.option(
-    "--html",
-    type=click.Path(dir_okay=False, path_type=Path),
-    metavar="FILE",
-    help="Write one run's page, as one file that needs no network.",
-)
+@options.html
 @click.option("--save", is_flag=True, help="Store the runs in the ledger. Safe to repeat.")
 @options.ledger_or_off
 def command(
@@ -236,15 +226,9 @@ def _stops(results: Sequence[_Result], room: int | None) -> str:
 
 
 def _write_page(results: Sequence[_Result], path: Path) -> None:
-    from agenttrace.viewer import render_run_page
-
     if results[1:] or not isinstance(run := results[0].run, RunDetail):
         raise click.ClickException(f"--html shows one run, and these are {len(results)}: add --run")
-    try:
-        path.write_text(render_run_page(run), encoding="utf-8")
-    except OSError as error:
-        raise click.ClickException(f"cannot write {str(path)!r}: {error.strerror}") from None
-    terminal.echo(terminal.paint(f"Wrote {path}"), err=True)
+    render.write_page(run, path)
 
 
 def _notes(results: Sequence[_Result], skipped: int, saved_to: str | None) -> None:
@@ -252,7 +236,7 @@ def _notes(results: Sequence[_Result], skipped: int, saved_to: str | None) -> No
     if skipped:
         notes.append(f"Skipped {counted(skipped, 'JSON file')} with no messages or transcript.")
     if any(result.run.totals.cost is None for result in results):
-        notes.append("To price a dump that names no model, add --model NAME.")
+        notes.append("Tokens in a dump are estimates. To price them, add --model NAME.")
     if saved_to and results:
         notes.append(f"Saved {counted(len(results), 'run')} to {printable(saved_to)}.")
     for note in notes:

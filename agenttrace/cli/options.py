@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from functools import wraps
+from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import click
@@ -58,6 +59,15 @@ def as_json(function: F) -> F:
     return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(function)
 
 
+def html(function: F) -> F:
+    return click.option(
+        "--html",
+        type=click.Path(dir_okay=False, path_type=Path),
+        metavar="FILE",
+        help="Write the run's page, as one file that needs no network.",
+    )(function)
+
+
 def tags(help: str) -> Callable[[F], F]:
     """Passes `tags`, a dict."""
     return click.option(
@@ -79,13 +89,11 @@ def _read_tags(ctx: click.Context, param: click.Parameter, pairs: Iterable[str])
 def limits(whole: str) -> Callable[[F], F]:
     """Passes `max_usd`, whose help is `whole`, `on_runaway`, and the fields of a run's `Budget`."""
     listed = (
-        _limit("--max-usd", "max_usd", "usd", whole),
-        _limit("--max-run-usd", "usd", "usd", "Dollars for each run."),
-        _limit("--max-iterations", "iterations", "iterations", "Iterations for each run."),
-        _limit(
-            "--max-seconds", "seconds", "seconds", "Seconds for each run, checked at each call."
-        ),
-        _limit(
+        limit("--max-usd", "max_usd", "usd", whole),
+        limit("--max-run-usd", "usd", "usd", "Dollars for each run."),
+        limit("--max-iterations", "iterations", "iterations", "Iterations for each run."),
+        limit("--max-seconds", "seconds", "seconds", "Seconds for each run, checked at each call."),
+        limit(
             "--max-context",
             "context_tokens",
             "context_tokens",
@@ -106,7 +114,7 @@ def limits(whole: str) -> Callable[[F], F]:
     return add
 
 
-def _limit(flag: str, name: str, field: str, help: str) -> Callable[[Any], Any]:
+def limit(flag: str, name: str, field: str, help: str) -> Callable[[Any], Any]:
     def read(text: Any) -> Any:
         return getattr(Budget(**{field: text}), field)
 

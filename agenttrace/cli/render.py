@@ -3,9 +3,12 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import click
 
 from agenttrace.cli import tree
-from agenttrace.cli.terminal import Column, Row, Styled, paint, phrases, prose, table
+from agenttrace.cli.terminal import Column, Row, Styled, echo, paint, phrases, prose, table
 from agenttrace.core.money import parse_usd, show_usd
 from agenttrace.core.report import RunDetail, RunSummary, Totals
 from agenttrace.outputs.wording import counted, dollars, duration, moment, percent
@@ -115,7 +118,7 @@ def findings(run: RunSummary, room: int | None) -> str:
 def legend(totals: Totals, room: int | None) -> Iterable[str]:
     """What the marks on amounts mean, if any are in use."""
     if totals.estimated_calls:
-        yield prose("~ marks an estimate, such as for an abandoned stream.", room, style="dim")
+        yield prose("~ marks an estimate, where no usage was reported.", room, style="dim")
     if totals.unpriced_calls:
         note = '+ or "unknown": some calls have no known price. `agenttrace doctor` names them.'
         yield prose(note, room, style="dim")
@@ -133,6 +136,16 @@ def shares(run: RunDetail, room: int | None) -> str:
         ranked[_MAX_SHARES:] = [(f"{len(rest)} more", sum(cost for _, cost in rest))]
     columns = Column("SPENT ON", least=12), Column("COST", right=True), Column("SHARE", right=True)
     return table(columns, [(name, show_usd(c), percent(c / total)) for name, c in ranked], room)
+
+
+def write_page(run: RunDetail, path: Path) -> None:
+    from agenttrace.viewer import render_run_page
+
+    try:
+        path.write_text(render_run_page(run), encoding="utf-8")
+    except OSError as error:
+        raise click.ClickException(f"cannot write {str(path)!r}: {error.strerror}") from None
+    echo(paint(f"Wrote {path}"), err=True)
 
 
 def _elapsed(run: RunSummary) -> str:

@@ -11,12 +11,7 @@ from agenttrace.ledger import queries
 @click.command("show")
 @click.argument("run")
 @options.as_json
-@click.option(
-    "--html",
-    type=click.Path(dir_okay=False, path_type=Path),
-    metavar="FILE",
-    help="Write the run's page, as one file that needs no network.",
-)
+@options.html
 @options.ledger
 def command(run: str, as_json: bool, html: Path | None, ledger: str) -> None:
     """Show a run's iterations, tools, context and cost.
@@ -25,13 +20,7 @@ def command(run: str, as_json: bool, html: Path | None, ledger: str) -> None:
     """
     detail = queries.run(ledger, run)
     if html:
-        from agenttrace.viewer import render_run_page
-
-        try:
-            html.write_text(render_run_page(detail), encoding="utf-8")
-        except OSError as error:
-            raise click.ClickException(f"cannot write {str(html)!r}: {error.strerror}") from None
-        terminal.echo(terminal.paint(f"Wrote {html}"), err=True)
+        render.write_page(detail, html)
     if as_json:
         terminal.echo_json(detail.to_json())
     elif not html:

@@ -120,7 +120,7 @@ def _step_node(step: Step, findings: Sequence[str], several: bool) -> _Node:
 
 def _tool_node(tool: ToolRecord) -> _Node:
     answered = tool.status != "unanswered"
-    took = "~" * tool.inferred + duration(tool.ended_at - tool.started_at) if answered else ""
+    took = duration(tool.ended_at - tool.started_at, tool.inferred) if answered else ""
     size = f"~{tool.result_tokens:,}" if answered else ""
     note = "" if tool.status == "ok" else tool.error or tool.status
     cells = Styled(took, "dim"), "", "", "", "", Styled(size, "dim"), "", ""

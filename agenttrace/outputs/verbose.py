@@ -59,5 +59,5 @@ def _decision(call: CallRecord) -> str:
 def _observation(tool: ToolRecord) -> str:
     if tool.status == "unanswered":
         return f"{tool.name}: unanswered"
-    took = "~" * tool.inferred + duration(tool.ended_at - tool.started_at)
+    took = duration(tool.ended_at - tool.started_at, tool.inferred)
     return f"{tool.name}: {tool.error or tool.status}, ~{tool.result_tokens:,} tokens, {took}"

@@ -21,7 +21,12 @@ def dollars(amount: Money | None, basis: Basis = "exact") -> str:
     return f"~{text}" if basis == "estimated" else f"{text}+"
 
 
-def duration(seconds: float) -> str:
+def duration(seconds: float, inferred: bool = False) -> str:
+    """Empty for no time at all, as in a recording that has no times."""
+    if not seconds:
+        return ""
+    if inferred:
+        return f"~{duration(seconds)}"
     if seconds < 0.9995:
         return f"{max(seconds, 0) * 1000:.0f}ms"
     if seconds < 59.95:
