@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from agenttrace.ledger.database import Database, Row
 from agenttrace.ledger.liveness import ALIVE
 from agenttrace.ledger.rows import hour_of, label
 
 _FOREVER = 10**12
+_SAMPLE_RUNS = 1000
 
 
 class Filter(NamedTuple):
@@ -48,8 +49,16 @@ class Sql:
         return db.stream(self.text, self.params)
 
 
+Dated: TypeAlias = tuple[Sql, str]  # a statement that ends in a WHERE clause, and its time column
+
+
 def every(conditions: Sequence[Sql]) -> Sql:
     return Sql(" AND ".join(["{}"] * len(conditions)) or "TRUE", *conditions)
+
+
+def one_of(column: str, values: Sequence[Any]) -> Sql:
+    marks = ", ".join("?" * len(values))
+    return Sql(f"{column} IN ({marks})", *values) if values else Sql("FALSE")
 
 
 def between(column: str, since: float | None, until: float | None) -> Sql:
@@ -74,7 +83,8 @@ def matching(db: Database, filter: Filter) -> list[Sql]:
     if filter.model is not None:
         found.append(_has("spend", "model = ?", filter.model))
     if filter.finding is not None:
-        found.append(_has("findings", "kind = ?", filter.finding))
+        kind = label(filter.finding)  # most runs have no finding, so start from those
+        found.append(Sql("r.key IN (SELECT run FROM findings WHERE kind = ?)", kind))
     return found + [_has("tags", "name = ? AND x.value = ?", *tag) for tag in filter.tags.items()]
 
 
@@ -83,18 +93,44 @@ def _has(table: str, condition: str, *values: str) -> Sql:
     return Sql(sql, *map(label, values))
 
 
-def in_range(filter: Filter, hourly: Sql, hour: str, exact: Sql, at: str) -> Sql:
-    """Whole hours from a table of sums, and the odd minutes at each end from the rows behind it.
+def sample(filter: Filter) -> Sql:
+    """The newest runs of the range. They may choose how an answer is found, but not change it."""
+    sql = f"SELECT * FROM runs WHERE {{}} ORDER BY started_at DESC LIMIT {_SAMPLE_RUNS}"
+    return Sql(sql, between("started_at", filter.since, filter.until))
 
-    Both statements end in a WHERE clause; `hour` and `at` are their columns of time.
+
+def shortcut(db: Database, filter: Filter, match: Sql) -> tuple[list[str], Sql]:
+    """The runs that match, as all the runs of some agents, and a table of corrections.
+
+    An agent most of whose runs match is quicker to total from its hourly sums, less the runs that
+    do not. Those have a `sign` of -1 in the table, and the other agents' matching runs have 1.
     """
+    sql = "SELECT name FROM ({}) r GROUP BY name HAVING SUM(CASE WHEN {} THEN 1 ELSE -1 END) > 0"
+    agents = [name for (name,) in Sql(sql, sample(filter), match).run(db)]
+    whole = one_of("r.name", agents)
+    return agents, Sql(
+        "SELECT r.*, CASE WHEN {} THEN -1 ELSE 1 END AS sign FROM runs r WHERE {}",
+        whole,
+        Sql("({}) <> ({})", whole, match) if agents else match,
+    )
+
+
+def in_range(filter: Filter, sums: Sequence[Dated], exact: Dated) -> Sql:
+    """Whole hours from `sums`, and the odd minutes at each end from the rows behind them."""
     since, until = filter.since, filter.until
     first = 0 if since is None else math.ceil(since / 3600) * 3600
     last = _FOREVER if until is None else hour_of(until)
     if first >= last:
-        return Sql("{} AND {}", exact, between(at, since, until))
-    pieces = [Sql("{} AND {}", hourly, between(hour, first, last))]
+        return _within(exact, since, until)
+    # A bound that leaves nothing out would still send the search through an index.
+    bounds = None if since is None else first, None if until is None else last
+    pieces = [_within(each, *bounds) for each in sums]
     for start, end in ((since, first), (last, until)):
         if start is not None and end is not None and start < end:
-            pieces.append(Sql("{} AND {}", exact, between(at, start, end)))
+            pieces.append(_within(exact, start, end))
     return Sql(" UNION ALL ".join(["{}"] * len(pieces)), *pieces)
+
+
+def _within(dated: Dated, since: float | None, until: float | None) -> Sql:
+    statement, column = dated
+    return Sql("{} AND {}", statement, between(column, since, until))

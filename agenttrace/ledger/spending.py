@@ -1,5 +1,6 @@
 """Where the money went. Spend is dated by its call, and each call counts once, for its own run."""
 
+import json
 import math
 import time
 from collections import defaultdict
@@ -21,6 +22,8 @@ from agenttrace.ledger.selection import (
     every,
     in_range,
     matching,
+    one_of,
+    shortcut,
 )
 
 _MONEY = ("exact", "estimated", "cache_savings")
@@ -37,6 +40,7 @@ _CALL = {
 }
 _CALL_COLUMNS = ", ".join(f"{_CALL.get(name, f's.{name}')} AS {name}" for name in Totals._fields)
 _SUM_COLUMNS = ", ".join(f"s.{name}" for name in Totals._fields)
+_SIGNED_COLUMNS = ", ".join(f"r.sign * s.{name} AS {name}" for name in Totals._fields)
 
 
 class CostLine(NamedTuple):
@@ -135,7 +139,8 @@ def _totals(
 def _source(db: Database, by: str | None, filter: Filter, by_run: bool) -> Sql:
     """Rows of root, hour, label and totals, from the smallest table that can answer."""
     model = every([Sql("s.model = ?", label(filter.model))] if filter.model is not None else [])
-    where = every([model, *matching(db, filter._replace(model=None))])
+    match = every(matching(db, filter._replace(model=None)))
+    where = every([model, match])
     tag = by[4:] if by and by.startswith("tag:") else ""
     value = Sql("(SELECT value FROM tags x WHERE x.run = r.key AND x.name = ?)", label(tag))
 
@@ -151,43 +156,51 @@ def _source(db: Database, by: str | None, filter: Filter, by_run: bool) -> Sql:
     second = "floor(s.started_at)" if db.postgres else "s.started_at"  # SQLite's cast truncates
     hour = f"CAST({second} AS BIGINT) / 3600 * 3600"
     calls = Sql(joined % "calls", select("r.root", hour, "r.name", _CALL_COLUMNS), where)
-    if by_run or tag or len(filter.tags) > 1 or filter.outcome or filter.finding or filter.command:
-        sums = Sql(joined % "spend", select("r.root", "s.hour", "r.name", _SUM_COLUMNS), where)
-    else:
-        pair = next(iter(filter.tags.items()), ("", ""))
-        conditions = [model, Sql("s.tag = ? AND s.value = ?", *map(label, pair))]
-        if filter.agent is not None:
-            conditions.append(Sql("s.agent = ?", label(filter.agent)))
+
+    def hourly(agents: Sql, pair: tuple[str, str] = ("", "")) -> Sql:
+        which = every([model, agents, Sql("s.tag = ? AND s.value = ?", *map(label, pair))])
         columns = select("0", "s.hour", "s.agent", _SUM_COLUMNS)
-        sums = Sql("{} FROM hourly s WHERE {}", columns, every(conditions))
-    return in_range(filter, sums, "s.hour", calls, "s.started_at")
+        return Sql("{} FROM hourly s WHERE {}", columns, which)
+
+    if by_run or tag:
+        sums = [Sql(joined % "spend", select("r.root", "s.hour", "r.name", _SUM_COLUMNS), where)]
+    elif len(filter.tags) > 1 or filter.outcome or filter.finding or filter.command:
+        agents, corrections = shortcut(db, filter, match)
+        columns = select("0", "s.hour", "r.name", _SIGNED_COLUMNS)
+        sql = "{} FROM ({}) r CROSS JOIN spend s WHERE s.run = r.key AND {}"
+        sums = [hourly(one_of("s.agent", agents)), Sql(sql, columns, corrections, model)]
+    else:
+        agent = [] if filter.agent is None else [Sql("s.agent = ?", label(filter.agent))]
+        sums = [hourly(every(agent), *filter.tags.items())]
+    return in_range(filter, [(each, "s.hour") for each in sums], (calls, "s.started_at"))
 
 
 def _by_tool(db: Database, filter: Filter) -> list[CostLine]:
     """What each tool's definition and results cost, in the runs that started in the range."""
     where = every([between("r.started_at", filter.since, filter.until), *matching(db, filter)])
     sure = "r.estimated_calls + r.unpriced_calls = 0"
-    # Grouped here, as the database would first sort every row.
-    costs: dict[str, dict[int, Money]] = defaultdict(lambda: defaultdict(int))
-    uses: dict[str, int] = defaultdict(int)
-    doubts: dict[str, list[Totals]] = defaultdict(list)
-    for tool, root, amount, used, estimated, unpriced in Sql(
-        "SELECT t.tool, r.root, t.definition + t.results, t.uses, r.estimated_calls,"
-        " r.unpriced_calls FROM runs r CROSS JOIN tool_spend t WHERE t.run = r.key AND {}",
+    # Numbers arrive several times faster as one text than as a row each.
+    listed = "string_agg(CAST(%s AS TEXT), ',')" if db.postgres else "group_concat(%s)"
+    costs: dict[str, dict[int, Money]] = defaultdict(dict)
+    parts: dict[str, list[Totals]] = defaultdict(list)
+    for tool, estimated, unpriced, uses, *lists in Sql(
+        "SELECT t.tool, r.estimated_calls, r.unpriced_calls, SUM(t.uses),"
+        f" {listed % 'r.root'}, {listed % 't.definition + t.results'}"
+        " FROM runs r CROSS JOIN tool_spend t WHERE t.run = r.key AND {} GROUP BY 1, 2, 3",
         where,
     ).stream(db):
-        uses[tool] += used
-        if amount or not unpriced:
-            costs[tool][root] += amount
-        if estimated or unpriced:
-            doubts[tool].append(
-                Totals(0, 0, 0, estimated, unpriced, exact=-amount, estimated=amount)
-            )
-    lines = []
-    for tool, used in uses.items():
-        amounts = costs[tool].values()
-        totals = Totals.sum([Totals(tool_calls=used, exact=sum(amounts)), *doubts[tool]])
-        lines.append(CostLine(tool, totals, len(amounts), *_median_and_p95(amounts)))
+        roots, amounts = (json.loads(f"[{text}]") for text in lists)
+        by_root = costs[tool]
+        for root, amount in zip(roots, amounts, strict=True):
+            if amount or not unpriced:
+                by_root[root] = by_root.get(root, 0) + amount
+        counts = Totals(0, 0, int(uses), estimated * len(roots), unpriced * len(roots))
+        basis = "estimated" if estimated or unpriced else "exact"
+        parts[tool].append(counts._replace(**{basis: sum(amounts)}))
+    lines = [
+        CostLine(tool, Totals.sum(parts[tool]), len(by_root), *_median_and_p95(by_root.values()))
+        for tool, by_root in costs.items()
+    ]
     sums = [exact_sum(f"CASE WHEN {sure} THEN r.own_cost ELSE 0 END"), exact_sum("r.own_cost")]
     sql = f"SELECT COUNT(DISTINCT r.root), MAX(r.unpriced_calls), {', '.join(sums)} FROM runs r"
     runs, unpriced, *halves = Sql(sql + " WHERE {}", where).run(db)[0]

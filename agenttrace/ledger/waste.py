@@ -13,6 +13,9 @@ from agenttrace.ledger.selection import (
     every,
     in_range,
     matching,
+    one_of,
+    sample,
+    shortcut,
 )
 from agenttrace.ledger.spending import exact_sum, rejoin
 
@@ -61,38 +64,48 @@ def wasted(location: str, filter: Filter = EVERYTHING) -> list[Waste]:
 
 def unused_tools(location: str, filter: Filter = EVERYTHING) -> list[UnusedTool]:
     """Tools that an agent paid to describe, and called in none of the runs; dearest first."""
-    columns = "t.tool, t.runs, t.uses, t.definition"
+    columns = ("runs", "uses", "definition")
+    plain = ", ".join(f"t.{name}" for name in columns)
+    signed = ", ".join(f"r.sign * t.{name}" for name in columns)
+    joined = "SELECT r.name AS agent, t.tool, %s FROM %s r CROSS JOIN tool_spend t"
+    joined += " WHERE t.run = r.key AND {}"
+    hourly = f"SELECT t.agent, t.tool, {plain} FROM tool_hours t WHERE {{}}"
     with reading(location) as db:
-        source = Sql(
-            f"SELECT r.name AS agent, {columns} FROM runs r CROSS JOIN tool_spend t"
-            " WHERE t.run = r.key AND {}",
-            every(matching(db, filter)),
-        )
+        match = every(matching(db, filter))
         if matching(db, filter._replace(agent=None)):
-            source = Sql("{} AND {}", source, between("r.started_at", filter.since, filter.until))
+            agents, corrections = shortcut(db, filter, match)
+            sums = [
+                (Sql(hourly, one_of("t.agent", agents)), "t.hour"),
+                (Sql(joined % (signed, "({})"), corrections, every([])), "r.started_at"),
+            ]
         else:
-            agent = [] if filter.agent is None else [Sql("agent = ?", label(filter.agent))]
-            sums = Sql(f"SELECT agent, {columns} FROM tool_hours t WHERE {{}}", every(agent))
-            source = in_range(filter, sums, "t.hour", source, "r.started_at")
+            agent = [] if filter.agent is None else [Sql("t.agent = ?", label(filter.agent))]
+            sums = [(Sql(hourly, every(agent)), "t.hour")]
+        ends = Sql(joined % (plain, "runs"), match)
         found = Sql(
             f"SELECT agent, tool, SUM(runs), {exact_sum('definition')} FROM ({{}}) t"
-            " GROUP BY 1, 2 HAVING SUM(uses) = 0 AND MAX(definition) > 0",
-            source,
+            " GROUP BY 1, 2 HAVING SUM(uses) = 0",
+            in_range(filter, sums, (ends, "r.started_at")),
         ).run(db)
     lines = [UnusedTool(row[0], row[1], rejoin(row[3:])[0], int(row[2])) for row in found]
-    return sorted(lines, key=lambda line: -line.cost)
+    return sorted((line for line in lines if line.cost), key=lambda line: -line.cost)
 
 
 def fixed_chains(location: str, filter: Filter = EVERYTHING) -> list[FixedChain]:
     """Agents whose completed runs all asked for the same tools in the same order."""
+    fixed = "COUNT(r.steps) = COUNT(*) AND MIN(r.steps) = MAX(r.steps) AND MIN(r.steps) <> ''"
     with reading(location) as db:
-        conditions = [between("r.started_at", filter.since, filter.until), *matching(db, filter)]
+        completed = every([Sql("r.outcome = 'completed'"), *matching(db, filter)])
+        # A few runs rule most agents out, and then the rest of theirs need no sorting.
+        sql = f"SELECT r.name FROM ({{}}) r WHERE {{}} GROUP BY r.name HAVING NOT ({fixed})"
+        varied = Sql(sql, sample(filter), completed)
         found = Sql(
             f"SELECT r.name, MIN(r.steps), COUNT(*), {exact_sum('r.own_cost')} FROM runs r"
-            " WHERE r.outcome = 'completed' AND {} GROUP BY r.name"
-            " HAVING MIN(r.steps) = MAX(r.steps) AND MIN(r.steps) <> ''"
-            " AND COUNT(r.steps) = COUNT(*) AND COUNT(*) >= ?",
-            every(conditions),
+            " WHERE r.name NOT IN ({}) AND {} AND {}"
+            f" GROUP BY r.name HAVING {fixed} AND COUNT(*) >= ?",
+            varied,
+            between("r.started_at", filter.since, filter.until),
+            completed,
             MIN_CHAIN_RUNS,
         ).run(db)
     lines = [

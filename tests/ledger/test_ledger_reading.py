@@ -10,7 +10,7 @@ from agenttrace.core import measures
 from agenttrace.core.prices import PriceBook
 from agenttrace.core.records import RunStarted
 from agenttrace.core.report import Totals, details
-from agenttrace.ledger import LedgerError, queries
+from agenttrace.ledger import LedgerError, queries, selection
 from agenttrace.ledger.database import reading
 from agenttrace.ledger.queries import Filter
 
@@ -143,6 +143,73 @@ def test_savings(filled):
         write(filled, *whole_run(info(f"same{n}", "rote"), 3))
         write(filled, *whole_run(info(f"varied{n}", "free"), 3 + n % 2))
     assert queries.fixed_chains(filled) == [("rote", ("search", "search"), 15 * CENT, 5)]
+
+
+@pytest.mark.parametrize("sampled", [0, 5, 1000])
+def test_a_filter_reads_like_a_ledger_of_only_its_runs(ledger_url, tmp_path, monkeypatch, sampled):
+    monkeypatch.setattr(selection, "_SAMPLE_RUNS", sampled)
+    dice, runs = random.Random(0), []
+    for n in range(80):
+        agent, odds = dice.choice([("mostly", 0.85), ("seldom", 0.3)])
+        done, small, acme, late = (dice.random() < odds for _ in range(4))
+        tags = {"customer": "acme" if acme else "zeta", "shift": "late" if late else "early"}
+        run = info(f"r{n}", agent, tags=tags, at=NOON + 300 * n)
+        outcome, model = "completed" if done else "error", "small" if small else MODEL
+        tool = "search" if done and small else "spare"
+        records = whole_run(run, 2, outcome, tool, model=model, cost=dice.randrange(CENT))
+        runs.append((run, {"outcome": outcome, "model": model}, records))
+    write(ledger_url, *(record for *_, records in runs for record in records))
+
+    def answers(location, filter):
+        return (
+            queries.over_time(location, filter, 3600, "agent"),
+            queries.cost(location, "model", filter),
+            queries.cost(location, "tool", filter),
+            queries.unused_tools(location, filter),
+            queries.fixed_chains(location, filter),
+        )
+
+    found = []
+    for number, (wanted, tags, since, until) in enumerate(
+        [
+            ({"outcome": "completed"}, {}, None, None),
+            ({"outcome": "error"}, {}, NOON + 1000, None),
+            ({"model": "small"}, {}, None, NOON + 20_000),
+            ({"outcome": "completed", "model": "small"}, {}, NOON + 1000, NOON + 20_000),
+            ({}, {"customer": "acme", "shift": "late"}, None, None),
+        ]
+    ):
+        only = str(tmp_path / f"only{number}.db")
+        kept = [
+            record
+            for run, facts, records in runs
+            if wanted.items() <= facts.items() and tags.items() <= run.tags.items()
+            if (since or 0) <= run.started_at < (until or NOON + DAY)
+            for record in records
+        ]
+        write(only, *kept)
+        found.append(answers(ledger_url, Filter(since, until, tags=tags, **wanted)))
+        assert found[-1] == answers(only, Filter())
+    assert all(map(any, zip(*found, strict=True)))
+
+
+def test_one_old_run_breaks_a_chain(ledger_url, monkeypatch):
+    monkeypatch.setattr(selection, "_SAMPLE_RUNS", 3)
+    for n in range(6):
+        write(ledger_url, *whole_run(info(f"same{n}", at=NOON + n)))
+    assert [chain.runs for chain in queries.fixed_chains(ledger_url)] == [6]
+    write(ledger_url, *whole_run(info("odd", at=NOON - 1), 3))
+    assert queries.fixed_chains(ledger_url) == []
+
+
+def test_spend_by_tool_joins_child_runs_and_marks_doubt(ledger_url):
+    top = info("top")
+    guessed = [whole_run(info(id, parent=top), basis="estimated") for id in ("one", "two")]
+    free = whole_run(info("free"), cost=0, basis="incomplete")
+    write(ledger_url, *whole_run(info("plain")), *guessed[0], *guessed[1], *free)
+    search = queries.cost(ledger_url, "tool")[0]
+    totals = Totals(0, 0, 4, 4, 2, exact=CENT // 2, estimated=CENT)
+    assert search == ("search", totals, 2, 3 * CENT // 4, CENT)
 
 
 def test_prune_keeps_live_runs_counters_and_the_sums_right(filled):
