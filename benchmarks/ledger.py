@@ -87,7 +87,8 @@ def run_records(dice: random.Random, at: float, iterations: int) -> list[Record]
         found = Finding("oversized_result", 1, "A result was large.", spent // 4, tool="search")
         records.append(FindingRecord(run, found.kind, found, end, True, spent // 4, spent))
     records.append(Attribution(run, tuple(shares)))
-    return [*records, RunEnded(run, end, "completed", spent, "exact", iterations, usage.prompt)]
+    outcome = "error" if run.id.endswith("0") else "completed"  # one in 16
+    return [*records, RunEnded(run, end, outcome, spent, "exact", iterations, usage.prompt)]
 
 
 def batches(runs: int, iterations: int, days: float, seed: int) -> Iterator[list[Record]]:

@@ -37,6 +37,7 @@ OVERVIEWS = (
     "model=claude-haiku-4-5",
     "tag:customer=customer-7",
     "outcome=completed",
+    "outcome=error",
     "outcome=running",
     "finding=oversized_result",
 )
