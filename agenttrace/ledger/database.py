@@ -180,13 +180,14 @@ class Database:
             raise self.error("it is read-only")
         # SQLite cannot read a closed WAL database without making files beside it.
         at_rest = not writable and not os.path.exists(f"{path}-wal")
+        cache = 2_000 if self._mode == "read" else 16_000  # KiB; a reader seldom rereads a page
         return peewee.SqliteDatabase(
             f"{path.as_uri()}?{'immutable=1' if at_rest else 'mode=rw'}",
             uri=True,
             timeout=self._patience,
             thread_safe=False,
             check_same_thread=False,
-            pragmas={"synchronous": "normal", "cache_size": -16_000, "journal_size_limit": 1 << 24},
+            pragmas={"synchronous": "normal", "cache_size": -cache, "journal_size_limit": 1 << 24},
         )
 
     def _use_wal(self, peewee: Any) -> None:

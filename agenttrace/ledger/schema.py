@@ -52,7 +52,8 @@ CREATE TABLE runs (
     trace_id TEXT NOT NULL,
     info TEXT NOT NULL  -- JSON: ancestors, tags, limits, span id, implicit, source
 );
-CREATE INDEX runs_by_time ON runs (started_at);
+-- The last three columns let counts and filters pass over runs without reading their rows.
+CREATE INDEX runs_by_time ON runs (started_at, key, depth, outcome, name);
 CREATE INDEX runs_by_root ON runs (root) WHERE depth > 0;
 CREATE INDEX runs_by_command ON runs (command) WHERE command <> '';
 CREATE INDEX runs_running ON runs (process) WHERE outcome = 'running';

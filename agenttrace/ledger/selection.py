@@ -81,10 +81,15 @@ def matching(db: Database, filter: Filter) -> list[Sql]:
     elif filter.outcome is not None:
         found.append(Sql("r.outcome = ?", label(filter.outcome)))
     if filter.model is not None:
+        callers = "r.name IN (SELECT DISTINCT agent FROM hourly WHERE tag = '' AND model = ?)"
+        found.append(Sql(callers, label(filter.model)))  # spares other agents' runs the next test
         found.append(_has("spend", "model = ?", filter.model))
-    if filter.finding is not None:
-        kind = label(filter.finding)  # most runs have no finding, so start from those
-        found.append(Sql("r.key IN (SELECT run FROM findings WHERE kind = ?)", kind))
+    if filter.finding is not None and db.postgres:
+        found.append(_has("findings", "kind = ?", filter.finding))
+    elif filter.finding is not None:  # most runs have none, and SQLite must be told to skip those
+        found.append(
+            Sql("r.key IN (SELECT run FROM findings WHERE kind = ?)", label(filter.finding))
+        )
     return found + [_has("tags", "name = ? AND x.value = ?", *tag) for tag in filter.tags.items()]
 
 
