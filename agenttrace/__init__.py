@@ -42,7 +42,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "adapters.hooks": ("instrument", "uninstrument", "wrap"),
+    "adapters.hooks": ("instrument", "run", "uninstrument", "wrap"),
     "agent": ("Agent", "AsyncAgent"),
     "core.budget": ("Budget",),
     "core.records": ("Finding",),
@@ -51,7 +51,6 @@ _HOMES = {
     "core.stops": ("BudgetExceeded", "RunawayDetected", "RunStopped"),
     "outputs.alerts": ("Alert",),
     "runtime.api": ("configure", "flush"),
-    "runtime.scope": ("run",),
     "runtime.tools": ("tool",),
 }
 

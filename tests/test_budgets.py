@@ -242,7 +242,8 @@ def test_a_reply_that_the_budget_cut_short_is_raised_and_not_returned(stream):
     ):
         list(ask(model.client(), max_tokens=8000, stream=stream))
     assert caught.value.reply["content"][0]["text"].startswith("abc abc")
-    assert run.cost_usd == model.bill <= Decimal("0.02")
+    assert caught.value.used == run.cost_usd == model.bill <= Decimal("0.02")
+    assert f"cut short at the {model.requests[0]['max_tokens']:,} tokens" in str(caught.value)
 
 
 def test_a_reply_at_the_callers_own_max_tokens_is_returned():

@@ -57,6 +57,21 @@ client.messages.create(model="claude-sonnet-4-5", max_tokens=9, messages=[{"role
     assert stored_cost() > 0
 
 
+def test_a_run_meters_its_calls_in_a_program_that_forgot_to_instrument():
+    program = """
+import agenttrace
+from agenttrace.testing import ScriptedModel
+from loops import ASK
+client = ScriptedModel(lambda body: "Hi").client()
+client.messages.create(**ASK)
+with agenttrace.run("job", budget=agenttrace.Budget(iterations=2)):
+    for _ in range(3):
+        client.messages.create(**ASK)
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parent, capture_output=True)
+    assert [(run.outcome, run.totals.calls) for run in stored_runs()] == [("budget_exceeded", 2)]
+
+
 @pytest.mark.parametrize(
     ("ending", "outcome"),
     [("", "unfinished"), ("1 / 0", "error"), ("raise KeyboardInterrupt", "interrupted")],

@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from functools import update_wrapper
+from functools import update_wrapper, wraps
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
@@ -20,6 +20,7 @@ Client = TypeVar("Client")
 SDKS = {sdk: f"agenttrace.adapters.{sdk}_sdk" for sdk in ("anthropic", "openai")}
 
 _everywhere = False
+_chosen = False  # whether the program has said which clients to meter
 _wrapped: "WeakSet[Any]" = WeakSet()
 _patched: "dict[str, Patches]" = {}
 _lock = threading.RLock()
@@ -48,29 +49,35 @@ class Patches:
 
 
 def is_metered(client: Any) -> bool:
-    return _everywhere or client in _wrapped
+    if _everywhere or client in _wrapped:
+        return True
+    return not _chosen and bool(process.open_run.get() and process.started())
+
+
+@wraps(scope.run)
+def run(*args: Any, **kwargs: Any) -> scope.RunScope:
+    """Otherwise a program that forgot `instrument` would have no budget, and a cost of zero."""
+    if not _chosen:
+        _hook_all()
+    return scope.run(*args, **kwargs)
 
 
 def instrument() -> None:
     """Meter every Anthropic and OpenAI client in the process, those made earlier too."""
-    global _everywhere
-    if process.settings().disabled:
-        return
-    with _lock:
+    global _everywhere, _chosen
+    _chosen = True
+    if not process.settings().disabled:
+        process.refresh()
         _everywhere = True
-        for sdk in SDKS:
-            if sdk in sys.modules:
-                hook(sdk)
-        if _on_import not in sys.meta_path:
-            sys.meta_path.insert(0, _on_import)
-    process.start_if_serving()
+        _hook_all()
+        process.start_if_serving()
 
 
 def uninstrument() -> None:
     """Undo `instrument`. Clients that were given to `wrap` stay metered."""
-    global _everywhere
+    global _everywhere, _chosen
     with _lock:
-        _everywhere = False
+        _everywhere, _chosen = False, True
         if _on_import in sys.meta_path:
             sys.meta_path.remove(_on_import)
         if not _wrapped:
@@ -82,10 +89,12 @@ def uninstrument() -> None:
 
 def wrap(client: Client) -> Client:
     """Meter one client and the copies that it makes from now on. Returns that same client."""
+    global _chosen
     packages = (kind.__module__.partition(".")[0] for kind in type(client).__mro__)
     sdk = next((package for package in packages if package in SDKS), None)
     if not sdk or not hasattr(client, "with_options"):
         raise TypeError(f"wrap() takes an Anthropic or OpenAI client, not {type(client).__name__}")
+    _chosen = True
     if process.settings().disabled or client in _wrapped:
         return client
     hook(sdk)
@@ -114,6 +123,15 @@ def hook(sdk: str) -> bool:
                 return False
             _patched[sdk] = patches
     return True
+
+
+def _hook_all() -> None:
+    with _lock:
+        for sdk in SDKS:
+            if sdk in sys.modules:
+                hook(sdk)
+        if _on_import not in sys.meta_path:
+            sys.meta_path.insert(0, _on_import)
 
 
 class _OnImport:

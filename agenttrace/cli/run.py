@@ -15,6 +15,7 @@ from agenttrace.cli import child, options, proxy, terminal
 from agenttrace.cli.summary import summary
 from agenttrace.core.budget import Budget
 from agenttrace.core.money import parse_usd
+from agenttrace.core.policy import OnRunaway, stricter
 from agenttrace.ledger import printable
 from agenttrace.runtime.settings import LIMIT_VARIABLES, Command, Settings
 
@@ -37,7 +38,7 @@ def command(
     one_run: bool,
     name: str | None,
     tags: dict[str, str],
-    on_runaway: str | None,
+    on_runaway: OnRunaway | None,
     verbose: bool,
     no_proxy: bool,
     **limits: Any,
@@ -56,8 +57,9 @@ def command(
 
     with ExitStack() as stack:
         location = ledger or str(Path(stack.enter_context(_scratch()), "ledger.db"))
+        least = stricter(on_runaway or "alert", given.command.on_runaway)
         variables = {
-            "AGENTTRACE_COMMAND": json.dumps(whole._asdict()),
+            "AGENTTRACE_COMMAND": json.dumps(whole._replace(on_runaway=least)._asdict()),
             "AGENTTRACE_LEDGER": location,
             "AGENTTRACE_NAME": name,
             "AGENTTRACE_TAGS": _joined({**given.tags, **tags}),
@@ -83,7 +85,8 @@ def command(
                 top.end(status)
         if is_outermost:
             with suppress(OSError):  # A closed stderr must not change the exit code.
-                terminal.echo(summary(location, whole.id, ledger and _show(ledger)), err=True)
+                show = ledger and _show(ledger)
+                terminal.echo(summary(location, whole.id, show, failed=status != 0), err=True)
     child.exit_as(status)
 
 

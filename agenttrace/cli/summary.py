@@ -14,7 +14,7 @@ _NO_CALL = (
 )
 
 
-def summary(ledger: str, command: str, show: str | None) -> str:
+def summary(ledger: str, command: str, show: str | None, failed: bool) -> str:
     """`show` is the command line that shows a run, if the ledger is kept."""
     room, mine = terminal.width(err=True), queries.Filter(command=command)
     try:
@@ -31,7 +31,7 @@ def summary(ledger: str, command: str, show: str | None) -> str:
     elif any(run.findings for run in runs):
         headline = "agenttrace: no model call was made, because a limit refused the first."
     else:
-        lines = "agenttrace: saw no model call.", *_NO_CALL
+        lines = "agenttrace: saw no model call.", *(() if failed else _NO_CALL)
         return "\n".join(terminal.prose(line, room) for line in lines)
     parts = [terminal.prose(headline, room, style="bold"), render.runs_table(runs, room)]
     if count > len(runs):

@@ -13,11 +13,12 @@ from typing import Any, TypeAlias
 from agenttrace.core.billing import price
 from agenttrace.core.budget import Allowance, Budget
 from agenttrace.core.gate import Gate
+from agenttrace.core.gate.refusals import cut
 from agenttrace.core.guard import Guard
 from agenttrace.core.iteration import Attempt, Iteration
 from agenttrace.core.links import Conversation, Links
 from agenttrace.core.money import Money
-from agenttrace.core.policy import Policy, Rules
+from agenttrace.core.policy import Policy, Rules, stricter
 from agenttrace.core.records import Finding, Outcome, RunEnded, RunInfo, Sink
 from agenttrace.core.review import Reviewer
 from agenttrace.core.run import Run
@@ -73,6 +74,9 @@ class Meter:
         budget = budget or policy.budget
         if policy.ceiling:
             budget = budget.within(policy.ceiling) if budget else policy.ceiling
+        rules = rules or policy.rules
+        if policy.least_on_runaway != "alert":
+            rules = rules._replace(on_runaway=stricter(rules.on_runaway, policy.least_on_runaway))
         allowance = Allowance(budget, now) if budget else None
         id = id or os.urandom(8).hex()
         span = self._open_span and self._open_span(id, name, parent, now)
@@ -87,7 +91,7 @@ class Meter:
             command=policy.command,
             **info,
         )
-        run = Run(facts, parent, rules or policy.rules, allowance, span, self._findings)
+        run = Run(facts, parent, rules, allowance, span, self._findings)
         self.live[id] = run
         self.backlog.append((self._reviewer.started, run))
         return run
@@ -210,7 +214,9 @@ class Meter:
         owner, stop = attempt.lowered
         # A shared budget alerts once, at its first refusal, which a command may not live to see.
         alert = stop.limit != "shared" or self.policy.command_account is not None
-        stopped = self.gate.refusals.halt(attempt.iteration, owner, stop, alert)
+        stopped = self.gate.refusals.halt(
+            attempt.iteration, owner, cut(owner, stop, attempt), alert
+        )
         stopped.reply = body
         return stopped
 

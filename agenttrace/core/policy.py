@@ -3,13 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from agenttrace.core.budget import Budget
 from agenttrace.core.prices import PriceBook
 from agenttrace.core.shared import Account, SharedBudget
 
 OnRunaway: TypeAlias = Literal["alert", "nudge", "stop"]
+
+
+def stricter(one: OnRunaway, other: OnRunaway) -> OnRunaway:
+    return max(one, other, key=get_args(OnRunaway).index)
 
 
 class Rules(NamedTuple):
@@ -29,6 +33,7 @@ class Policy:
     tags: Mapping[str, str] = field(default_factory=dict)
     budget: Budget | None = None  # for runs that bring none
     ceiling: Budget | None = None  # an operator's limits, which hold whatever a run brings
+    least_on_runaway: OnRunaway = "alert"  # likewise
     shared_budgets: tuple[SharedBudget, ...] = ()
     command: str = ""
     command_account: Account | None = None

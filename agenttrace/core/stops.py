@@ -20,6 +20,7 @@ class Stop(NamedTuple):
     limit: Limit | None = None
     used: float = 0
     allowed: float = 0
+    budget: str = ""  # its name, in words
 
 
 class RunStopped(Exception):

@@ -11,7 +11,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from agenttrace.core.guard import Guard
+from agenttrace.core.guard import Guard, warn_once
 from agenttrace.core.meter import Meter
 from agenttrace.core.records import Outcome, Record
 from agenttrace.core.run import Run
@@ -157,7 +157,7 @@ def adopt(given: Settings) -> None:
 def configure(options: Mapping[str, Any]) -> None:
     global _settings
     with _starting:
-        updated = settings().updated(options)
+        updated = settings().refreshed().updated(options)
         if not updated.disabled:
             check_ledger(updated, announce="shared_budgets" in options)
         _settings = updated
@@ -165,6 +165,11 @@ def configure(options: Mapping[str, Any]) -> None:
             _runtime.reconfigure(updated)
         else:
             start_if_serving()
+
+
+def refresh() -> None:
+    if settings().refreshed() is not settings():
+        configure({})
 
 
 def start_if_serving() -> None:
@@ -175,10 +180,14 @@ def start_if_serving() -> None:
 
 def runtime() -> Runtime:
     """Starts on first use."""
-    global _runtime
+    global _runtime, _settings
     if _runtime is None:
         with _starting:
             if _runtime is None:
+                try:
+                    _settings = settings().refreshed()
+                except ValueError as error:  # This may be inside the agent's first call.
+                    warn_once("settings", f"{error}. Variables set since set-up are ignored.")
                 _runtime = Runtime(settings())
                 atexit.unregister(_at_exit)
                 atexit.register(_at_exit)  # last in, so it runs before the host's exporters stop

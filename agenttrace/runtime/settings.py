@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, get_args
 
 from agenttrace.core.budget import Budget
+from agenttrace.core.guard import warn_once
 from agenttrace.core.policy import OnRunaway, Policy, Rules
 from agenttrace.core.prices import PriceBook
 from agenttrace.core.records import FindingKind
@@ -37,6 +38,7 @@ class Command(NamedTuple):
     id: str = ""
     limit: int | None = None  # money, for all of them together
     run: str = ""  # the id of the one run that holds all their work
+    on_runaway: OnRunaway = "alert"  # the least that happens on one
 
 
 class Options(TypedDict, total=False):
@@ -65,6 +67,12 @@ class Options(TypedDict, total=False):
     idle_seconds: float
     flush_each_run: bool
     verbose: bool
+
+
+def _variables() -> dict[str, str]:
+    """Those that may change after start-up."""
+    fixed = "AGENTTRACE_COMMAND", "AGENTTRACE_DISABLED"
+    return {k: os.environ[k] for k in os.environ if k.startswith("AGENTTRACE_") and k not in fixed}
 
 
 @dataclass(frozen=True)
@@ -96,6 +104,9 @@ class Settings:
     disabled: bool = False
     ceiling: Budget | None = None
     command: Command = field(default_factory=Command)
+    # For `refreshed`:
+    _seen: Mapping[str, str] = field(default_factory=_variables, repr=False)
+    _configured: frozenset[str] = frozenset()
 
     @classmethod
     def from_environment(cls, environ: Mapping[str, str] = os.environ) -> "Settings":
@@ -107,17 +118,32 @@ class Settings:
             value = _read_variable(environ, f"AGENTTRACE_{name.upper()}", _READERS[name])
             if value is not None:
                 values[name] = value
+        for name in environ:
+            if name.startswith("AGENTTRACE_MAX_") and name not in LIMIT_VARIABLES.values():
+                known = ", ".join(LIMIT_VARIABLES.values())
+                warn_once(name, f"{name} sets no limit. Those that do are {known}.")
         ceiling = None
         for limit, variable in LIMIT_VARIABLES.items():
             budget = _read_variable(environ, variable, lambda v, k=limit: Budget(**{k: v}))
-            ceiling = ceiling.within(budget) if ceiling and budget else ceiling or budget
+            ceiling = _tighter(ceiling, budget)
         command = _read_variable(environ, "AGENTTRACE_COMMAND", lambda v: Command(**json.loads(v)))
         return cls(**values, ceiling=ceiling, command=command or Command())
 
     def updated(self, options: Mapping[str, Any]) -> "Settings":
         if unknown := options.keys() - _READERS.keys():
             raise TypeError(f"configure() has no setting {min(unknown)!r}")
-        return replace(self, **{name: read(name, value) for name, value in options.items()})
+        values = {name: read(name, value) for name, value in options.items()}
+        return replace(self, **values, _configured=self._configured.union(values))
+
+    def refreshed(self) -> "Settings":
+        """With the variables that were set since, as by `load_dotenv()`. They loosen no limit."""
+        seen = _variables()
+        if self.disabled or not (changed := dict(seen.items() - self._seen.items())):
+            return self
+        late = Settings.from_environment(changed)
+        names = [name for name in PLAIN if f"AGENTTRACE_{name.upper()}" in changed]
+        values = {name: getattr(late, name) for name in names if name not in self._configured}
+        return replace(self, **values, ceiling=_tighter(self.ceiling, late.ceiling), _seen=seen)
 
     def policy(self) -> Policy:
         command = self.command
@@ -128,6 +154,7 @@ class Settings:
             tags=self.tags,
             budget=self.budget,
             ceiling=self.ceiling,
+            least_on_runaway=command.on_runaway,
             shared_budgets=self.shared_budgets,
             command=command.id,
             command_account=(
@@ -156,6 +183,10 @@ def _read_variable(environ: Mapping[str, str], name: str, reader: Callable[..., 
         return reader(text) if (text := environ.get(name, "").strip()) else None
     except (ValueError, TypeError) as error:
         raise ValueError(f"{name}: {error}") from None
+
+
+def _tighter(one: Budget | None, other: Budget | None) -> Budget | None:
+    return one.within(other) if one and other else one or other
 
 
 def _program_name() -> str:

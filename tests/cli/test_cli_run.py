@@ -400,3 +400,30 @@ def collector():
         Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.mark.parametrize(("flag", "late", "calls"), [("9", "2", 2), ("3", "9", 3)])
+def test_a_limit_set_after_the_imports_holds_if_it_is_tighter(model, flag, late, calls):
+    program = f"""
+import anthropic, os, runpy, sys
+os.environ["AGENTTRACE_MAX_ITERATIONS"], sys.argv[1:] = "{late}", ["20"]
+runpy.run_path({AGENT[1]!r}, run_name="__main__")
+"""
+    traced("--max-iterations", flag, command=python(program))
+    assert len(model.requests) == calls
+
+
+def test_on_runaway_holds_over_a_laxer_one_in_the_program(ledger):
+    program = """
+import itertools, agenttrace
+from agenttrace.testing import ScriptedModel, call
+
+def check():
+    "Check the job."
+    return "The job is still waiting for a free worker."
+
+client = ScriptedModel(itertools.repeat(call("check"))).client()
+agent = agenttrace.Agent(client, model="claude-sonnet-4-6", tools=[check], on_runaway="alert")
+print(agent.run("Wait.").outcome)
+"""
+    assert traced("--on-runaway", "stop", command=python(program)).stdout == "runaway\n"

@@ -5,13 +5,18 @@ from threading import RLock
 from typing import TypeAlias
 
 from agenttrace.core.gate.worst_case import WorstCase
-from agenttrace.core.iteration import Iteration
+from agenttrace.core.iteration import Attempt, Iteration
 from agenttrace.core.money import show_usd
 from agenttrace.core.records import Finding, Limit
 from agenttrace.core.run import Run
 from agenttrace.core.stops import BudgetExceeded, RunStopped, Stop, figures
 
 Report: TypeAlias = Callable[[Run, Finding, bool, float], None]  # whether to alert, and when
+
+_UNPRICED = (
+    " {!r} has no known price, so it counts at the provider's dearest; "
+    "set the real one with agenttrace.configure(prices=...) or AGENTTRACE_PRICES."
+)
 
 
 class Refusals:
@@ -77,17 +82,32 @@ def reached(run: Run, limit: Limit, used: float, allowed: float, how: str = "it 
 def short(
     run: Run, limit: Limit, used: int, allowed: int, case: WorstCase, budget: str = ""
 ) -> Stop:
-    most = (case.tokens if limit == "tokens" else case.money).at(case.most_output)
+    budget = budget or f"its {limit} limit"
+    least = (case.tokens if limit == "tokens" else case.money).at(case.least_output)
     message = (
-        f"{run} reached {budget or f'its {limit} limit'}: {figures(limit, used, allowed)} spent, "
-        f"and the next call could take {f'{most:,}' if limit == 'tokens' else show_usd(most)}."
+        f"{run} reached {budget}: {figures(limit, used, allowed)} spent, and the next call could "
+        f"take {f'{least:,}' if limit == 'tokens' else show_usd(least)} with the shortest reply."
     )
     if case.unpriced and limit != "tokens":
-        message += (
-            f" {case.unpriced!r} has no known price, so it counts at the provider's dearest; "
-            "set the real one with agenttrace.configure(prices=...) or AGENTTRACE_PRICES."
-        )
-    return Stop(BudgetExceeded, message, limit, used, allowed)
+        message += _UNPRICED.format(case.unpriced)
+    return Stop(BudgetExceeded, message, limit, used, allowed, budget)
+
+
+def cut(run: Run, stop: Stop, attempt: Attempt) -> Stop:
+    """What `short` foresaw, once the reply has run into the lowered limit and been paid for."""
+    assert stop.limit
+    if stop.limit == "shared":
+        used = stop.used + attempt.bill.ceiling
+    else:
+        assert run.allowance
+        used = run.allowance.used(attempt.ended_at)[stop.limit][0]
+    message = (
+        f"{run} reached {stop.budget}: {figures(stop.limit, used, stop.allowed)} spent. Its last "
+        f"reply was cut short at the {attempt.held_output:,} tokens that it could afford."
+    )
+    if attempt.bill.unpriced and stop.limit != "tokens":
+        message += _UNPRICED.format(attempt.bill.unpriced[0])
+    return stop._replace(message=message, used=used)
 
 
 def waited(run: Run, seconds: float, limit: Limit, used: int, allowed: int) -> Stop:
