@@ -121,7 +121,7 @@ def test_retries_are_bounded_and_the_url_stays_secret(webhook, caplog, statuses,
     webhook.statuses[:] = statuses
     webhook.sink([RUNAWAY])
     assert len(webhook.bodies) == attempts
-    assert [text.rpartition(": ")[2] for text in caplog.messages] == [warning] * bool(warning)
+    assert {text.rpartition(": ")[2] for text in caplog.messages} == {warning} - {None}
     assert "SECRET" not in caplog.text
 
 
@@ -129,7 +129,7 @@ def test_a_webhook_that_never_answers_is_given_up_on(webhook, caplog, monkeypatc
     monkeypatch.setattr(alerts, "TIMEOUT_SECONDS", 0.05)
     webhook.statuses[:] = [None] * 4
     webhook.sink([RUNAWAY])
-    assert caplog.messages[0].endswith("missed the runaway alert of run run1: TimeoutError")
+    assert caplog.messages[-1].endswith("missed the runaway alert of run run1: TimeoutError")
 
 
 def test_a_webhook_that_is_no_url_is_refused_without_being_shown():

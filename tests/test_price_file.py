@@ -44,3 +44,8 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(tmp_path, cause):
 def test_a_missing_file(tmp_path):
     with pytest.raises(ValueError, match=r"cannot read the price file .*absent\.toml"):
         price_file.load(tmp_path / "absent.toml")
+
+
+def test_rates_that_look_per_token_are_named(caplog):
+    PriceBook({"mine": {"input": 3e-6, "output": 15e-6}, "free": {"input": 0, "output": 0}})
+    assert ["'mine' looks like dollars per token" in text for text in caplog.messages] == [True]

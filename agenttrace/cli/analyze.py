@@ -235,8 +235,11 @@ def _notes(results: Sequence[_Result], skipped: int, saved_to: str | None) -> No
     notes = []
     if skipped:
         notes.append(f"Skipped {counted(skipped, 'JSON file')} with no messages or transcript.")
-    if any(result.run.totals.cost is None for result in results):
-        notes.append("Tokens in a dump are estimates. To price them, add --model NAME.")
+    dumps = [run for run, _ in results if run.ended_at == run.info.started_at]  # They lack times.
+    if any(run.totals.basis != "exact" for run in dumps):
+        notes.append("A dump's tokens are estimates, and omit a system prompt or tools it lacks.")
+    if any(run.totals.cost is None for run in dumps):
+        notes.append("To price it, give a model's full name, as in --model claude-sonnet-4-6.")
     if saved_to and results:
         notes.append(f"Saved {counted(len(results), 'run')} to {printable(saved_to)}.")
     for note in notes:

@@ -29,7 +29,9 @@ def _group(text: str) -> str:
 @click.command("cost")
 @click.option(
     "--by",
+    "groups",
     type=_group,
+    multiple=True,
     metavar="GROUP",
     help="One of agent (the default), model, tool, day or tag:NAME.",
 )
@@ -44,7 +46,7 @@ def _group(text: str) -> str:
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV that is safe in a spreadsheet.")
 @options.ledger
 def command(
-    by: str | None,
+    groups: Sequence[str],
     filter: Filter,
     ranks_savings: bool,
     reprice: bool,
@@ -55,9 +57,11 @@ def command(
     """Total the spend, or rank what could be saved. Each call counts once."""
     if as_json and as_csv:
         raise click.UsageError("give --json or --csv, but not both")
-    if by and ranks_savings:
+    if groups[1:]:
+        raise click.UsageError("give --by once, and narrow it with a filter such as --tag")
+    if groups and ranks_savings:
         raise click.UsageError("--savings has groups of its own, so it takes no --by")
-    by = by or "agent"
+    by = groups[0] if groups else "agent"
     if reprice:
         _reprice(ledger)
     if ranks_savings:
@@ -65,6 +69,8 @@ def command(
         objects, blank = [saving.to_json() for saving in found], BLANK.to_json()
     else:
         lines = queries.cost(ledger, by, filter)
+        if by.startswith("tag:") and [line.key for line in lines] == [None]:
+            terminal.echo(f"None of these runs has the tag {by[4:]!r}.", err=True)
         objects = [line.to_json() for line in lines]
         blank = CostLine(None, Totals(), 0, None, None).to_json()
     if as_json:

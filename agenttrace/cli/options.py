@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import click
+from click.core import ParameterSource
 
 from agenttrace.core.budget import Budget
 from agenttrace.core.policy import OnRunaway
@@ -32,6 +33,9 @@ def locate(setting: str | None) -> str | None:
 def _locate_existing(setting: str | None) -> str:
     if (location := locate(setting)) is None:
         raise click.ClickException("the ledger is off: set --ledger or AGENTTRACE_LEDGER to one")
+    source = click.get_current_context().get_parameter_source("ledger")
+    if source is ParameterSource.COMMANDLINE and not ("://" in location or Path(location).exists()):
+        click.echo(f"There is no ledger at {location!r} yet.", err=True)
     return location
 
 

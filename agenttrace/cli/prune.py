@@ -9,10 +9,16 @@ from agenttrace.ledger import printable, queries
 from agenttrace.outputs.wording import counted, plain
 
 
+def _age(text: str) -> float:
+    if text.endswith("m"):
+        raise ValueError(f"{text!r} could be minutes or months: give it in s, h, d or w")
+    return options.age(text)
+
+
 @click.command("prune")
 @click.option(
     "--older-than",
-    type=options.age,
+    type=_age,
     metavar="AGE",
     help="Runs in which nothing has happened for this long, such as 90d.",
 )

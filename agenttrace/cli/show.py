@@ -9,14 +9,14 @@ from agenttrace.ledger import queries
 
 
 @click.command("show")
-@click.argument("run")
+@click.argument("run", default="last")
 @options.as_json
 @options.html
 @options.ledger
 def command(run: str, as_json: bool, html: Path | None, ledger: str) -> None:
     """Show a run's iterations, tools, context and cost.
 
-    RUN is an id, the start of one, or "last".
+    RUN is an id, the start of one, or "last" (the default).
     """
     detail = queries.run(ledger, run)
     if html:

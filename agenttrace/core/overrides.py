@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 from agenttrace.core import catalog
 from agenttrace.core.catalog import Schedule
+from agenttrace.core.guard import warn_once
 from agenttrace.core.money import parse_usd
 from agenttrace.core.wire import Terms
 
 # In the order of the fields of `Rates`.
 _RATE_KEYS = ("input", "cache_read", "cache_write", "cache_write_1h", "output", "web_search")
 _KEYS = (*_RATE_KEYS, "context_window")
+_LEAST_LIKELY_RATE = 1000  # picodollars a token: $0.001 a million
 _CLAUDE_RATIOS = [Fraction(ratio) for ratio in ("1", "0.1", "1.25", "2", "1")]
 
 
@@ -92,4 +94,6 @@ def _parse(pattern: Any, entry: Any) -> Override:
             raise ValueError(f"context_window in {where} must be a number of tokens, not {text!r}")
     if (rates or window is None) and not rates.keys() >= {"input", "output"}:
         raise ValueError(f"{where} needs both input and output, in dollars per million tokens")
+    if 0 < rates.get("output", 0) < _LEAST_LIKELY_RATE:
+        warn_once(where, f"{where} looks like dollars per token, but is read as per million")
     return Override(pattern.strip().lower(), rates, window)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from agenttrace.core.money import Money, usd
+from agenttrace.core.money import Money, show_usd, usd
 from agenttrace.core.wire import Charge, Json, Message, Usage
 
 Outcome: TypeAlias = Literal[
@@ -152,6 +152,10 @@ class Finding(NamedTuple):
     @property
     def wasted_usd(self) -> Decimal | None:
         return None if self.wasted is None else usd(self.wasted)
+
+    def __repr__(self) -> str:
+        wasted = f", {show_usd(self.wasted)} wasted" if self.wasted else ""
+        return f"<Finding {self.kind} at iteration {self.iteration}{wasted}: {self.message}>"
 
 
 class FindingRecord(NamedTuple):

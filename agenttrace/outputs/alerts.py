@@ -155,7 +155,7 @@ def _post(url: str, record: FindingRecord) -> None:
 
     body = json.dumps(_body(record), default=lambda dollars: f"{dollars:f}").encode()
     headers = {"Content-Type": "application/json", "User-Agent": "agenttrace"}
-    for pause in (*RETRY_SECONDS, None):
+    for attempt, pause in enumerate((*RETRY_SECONDS, None), 1):
         try:
             request = Request(url, body, headers)
             build_opener(NoRedirects).open(request, timeout=TIMEOUT_SECONDS).close()
@@ -167,6 +167,8 @@ def _post(url: str, record: FindingRecord) -> None:
                 break
         except (OSError, HTTPException, ValueError) as error:
             cause, asked = type(getattr(error, "reason", error)).__name__, ""
+        if attempt == len(RETRY_SECONDS):  # A short program ends before the last attempt.
+            warn_once("webhook", f"the webhook keeps failing: {cause}")
         if pause is not None:
             time.sleep(min(float(asked), _MAX_PAUSE_SECONDS) if asked.isdecimal() else pause)
     kind, run_id = record.finding.kind, _printable(record.run.id)

@@ -291,10 +291,17 @@ def test_budgets(ledger):
 
 def test_prune_deletes_only_what_it_is_asked_to(filled):
     write(filled, *whole_run(info("new", "new", at=time.time() - 60)))
+    assert "minutes or months" in cli("prune", "--older-than", "6m", code=2).stderr
     assert "Would delete 3 runs" in cli("prune", "--older-than", "1d", "--dry-run").stdout
     assert "Deleted 2 runs" in cli("prune", "--tag", "customer=acme").stdout
     assert "Deleted 1 run " in cli("prune", "--older-than", "1d").stdout
     assert [run["name"] for run in listed("runs")] == ["new"]
+
+
+def test_likely_slips_are_named(filled, tmp_path):
+    assert "no ledger at" in cli("cost", "--ledger", str(tmp_path / "typo.db")).stderr
+    assert "'custmer'" in cli("cost", "--by", "tag:custmer").stderr
+    assert "--by once" in cli("cost", "--by", "day", "--by", "model", code=2).stderr
 
 
 def test_doctor_shows_where_things_go_and_no_secret(monkeypatch):

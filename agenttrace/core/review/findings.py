@@ -15,7 +15,8 @@ def tally(findings: dict[str, Finding], key: str, news: Finding, urgent: bool) -
     News with no occurrences says that the latest one goes on, and what it has wasted since.
     """
     if known := findings.get(key):
-        goes_on = not news.occurrences and news.since == known.since
+        # The message changes only with the figures, by which the ledger tells what is newer.
+        goes_on = news.wasted and not news.occurrences and news.since == known.since
         news = known._replace(
             message=news.message if goes_on else known.message,
             wasted=known.wasted if news.wasted is None else (known.wasted or 0) + news.wasted,

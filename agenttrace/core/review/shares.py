@@ -87,7 +87,7 @@ class Shares:
             own = run_id == self.run_id
             wasted = None if self.cost is None else cost
             message = (
-                f"{piece.name or 'A tool'} returned {tokens:,} tokens "
+                f"{piece.name or 'A tool'} returned about {tokens:,} tokens "
                 f"{f'at iteration {number}' if own else 'before this run'}, and {calls} calls "
                 f"carried them{f', which cost this run {show_usd(cost)}' if wasted else ''}. "
                 "Shorten or page the result, or clear it once it has been read."

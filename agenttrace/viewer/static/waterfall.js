@@ -167,7 +167,7 @@ const ToolLine = ({ tool, place }) =>
       ${tool.span && `${tool.inferred ? "~" : ""}${duration(tool.seconds)}`}
     </span>
     <span class="number spare" title="The result's estimated size in tokens">
-      ${tool.span && `+${whole(tool.tokens)}`}
+      ${tool.span && `~${whole(tool.tokens)}`}
     </span>
     <span class="number" title="For all of this tool's results in this iteration">
       ${tool.carried && `(${tool.carried.text})`}
