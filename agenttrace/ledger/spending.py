@@ -179,28 +179,23 @@ def _by_tool(db: Database, filter: Filter) -> list[CostLine]:
     """What each tool's definition and results cost, in the runs that started in the range."""
     where = every([between("r.started_at", filter.since, filter.until), *matching(db, filter)])
     sure = "r.estimated_calls + r.unpriced_calls = 0"
+    amount = "t.definition + t.results"
     # Numbers arrive several times faster as one text than as a row each.
     listed = "string_agg(CAST(%s AS TEXT), ',')" if db.postgres else "group_concat(%s)"
-    costs: dict[str, dict[int, Money]] = defaultdict(dict)
-    parts: dict[str, list[Totals]] = defaultdict(list)
-    for tool, estimated, unpriced, uses, *lists in Sql(
-        "SELECT t.tool, r.estimated_calls, r.unpriced_calls, SUM(t.uses),"
-        f" {listed % 'r.root'}, {listed % 't.definition + t.results'}"
-        " FROM runs r CROSS JOIN tool_spend t WHERE t.run = r.key AND {} GROUP BY 1, 2, 3",
+    listed += f" FILTER (WHERE {amount} <> 0 OR r.unpriced_calls = 0)"
+    lines = []
+    for tool, roots, amounts, *figures in Sql(
+        f"SELECT t.tool, {listed % 'r.root'}, {listed % amount},"
+        " SUM(t.uses), SUM(r.estimated_calls), SUM(r.unpriced_calls),"
+        f" {exact_sum(f'CASE WHEN {sure} THEN 0 ELSE {amount} END')}"
+        " FROM runs r CROSS JOIN tool_spend t WHERE t.run = r.key AND {} GROUP BY 1",
         where,
     ).stream(db):
-        roots, amounts = (json.loads(f"[{text}]") for text in lists)
-        by_root = costs[tool]
-        for root, amount in zip(roots, amounts, strict=True):
-            if amount or not unpriced:
-                by_root[root] = by_root.get(root, 0) + amount
-        counts = Totals(0, 0, int(uses), estimated * len(roots), unpriced * len(roots))
-        basis = "estimated" if estimated or unpriced else "exact"
-        parts[tool].append(counts._replace(**{basis: sum(amounts)}))
-    lines = [
-        CostLine(tool, Totals.sum(parts[tool]), len(by_root), *_median_and_p95(by_root.values()))
-        for tool, by_root in costs.items()
-    ]
+        costs = _by_root(json.loads(f"[{roots or ''}]"), json.loads(f"[{amounts or ''}]"))
+        [doubtful] = rejoin(figures[3:])
+        counts = Totals(0, 0, *map(int, figures[:3]))
+        totals = counts._replace(exact=sum(costs) - doubtful, estimated=doubtful)
+        lines.append(CostLine(tool, totals, len(costs), *_median_and_p95(costs)))
     sums = [exact_sum(f"CASE WHEN {sure} THEN r.own_cost ELSE 0 END"), exact_sum("r.own_cost")]
     sql = f"SELECT COUNT(DISTINCT r.root), MAX(r.unpriced_calls), {', '.join(sums)} FROM runs r"
     runs, unpriced, *halves = Sql(sql + " WHERE {}", where).run(db)[0]
@@ -209,6 +204,16 @@ def _by_tool(db: Database, filter: Filter) -> list[CostLine]:
     unsure = spent - exact - tools.estimated
     rest = Totals(0, 0, 0, int(unsure > 0), unpriced, exact=exact - tools.exact, estimated=unsure)
     return [*lines, CostLine(None, rest, runs, None, None)] if runs else []
+
+
+def _by_root(roots: list[int], amounts: list[Money]) -> list[Money]:
+    """A sum for each top-level run."""
+    if len(set(roots)) == len(roots):
+        return amounts
+    sums = dict.fromkeys(roots, 0)
+    for root, amount in zip(roots, amounts, strict=True):
+        sums[root] += amount
+    return list(sums.values())
 
 
 def _median_and_p95(amounts: Iterable[Money]) -> tuple[Money | None, Money | None]:
