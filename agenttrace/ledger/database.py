@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from agenttrace.ledger import schema
-from agenttrace.ledger.library import load_peewee
 from agenttrace.ledger.location import LedgerError, is_postgres, printable, without_password
 
 Row: TypeAlias = tuple[Any, ...]
@@ -128,9 +127,10 @@ class Database:
             )
 
     def _connect(self) -> None:
-        self.postgres = is_postgres(self.location)
         with _forking:  # a child would inherit a half-imported module
-            peewee = load_peewee(self.postgres)
+            import peewee
+
+        self.postgres = is_postgres(self.location)
         self._db = self._open_postgres(peewee) if self.postgres else self._open_sqlite(peewee)
         version = self._version() if self._db else 0
         self.missing = not version and self._mode != "create"

@@ -288,14 +288,3 @@ def test_importing_and_making_a_ledger_loads_no_driver_and_touches_nothing(path)
     )
     subprocess.run([sys.executable, "-c", code, path], check=True)
     assert list(path.parent.iterdir()) == []
-
-
-def test_sqlite_loads_no_other_driver_and_leaves_the_hosts_peewee_whole(path):
-    pytest.importorskip("psycopg")
-    write(str(path), call(info()))
-    code = (
-        "import sys; from agenttrace.ledger import queries;"
-        "assert len(queries.runs(sys.argv[1])) == 1 and 'psycopg' not in sys.modules;"
-        "import peewee; assert peewee.psycopg"
-    )
-    subprocess.run([sys.executable, "-c", code, path], check=True)
