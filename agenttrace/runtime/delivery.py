@@ -35,9 +35,8 @@ def check_ledger(settings: Settings, announce: bool) -> None:
 
 
 class Delivery:
-    def __init__(
-        self, settings: Settings, catch_up: Callable[[], None], live: Callable[[], list[Run]]
-    ) -> None:
+    def __init__(self, catch_up: Callable[[], None], live: Callable[[], list[Run]]) -> None:
+        """Nothing is connected, and neither function is called, before `reconfigure`."""
         from agenttrace.outputs.spans import Tracing
 
         self.ledger: Ledger | None = None
@@ -46,7 +45,6 @@ class Delivery:
         self._live = live
         self._channels: dict[str, list[Channel]] = {}
         self._made_from: dict[str, object] = {}
-        self.reconfigure(settings)
 
     def reconfigure(self, s: Settings) -> None:
         """Replace only the outputs whose settings changed, after they have had what was theirs."""

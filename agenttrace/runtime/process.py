@@ -40,7 +40,7 @@ class Runtime:
         self.calls: dict[Call, None] = {}  # those that are not over
         self.parked: dict[str, Call] = {}  # those that a later request ends, quietest first
         self.chores: deque[Callable[[], object]] = deque()  # left by finalizers
-        self.delivery = Delivery(settings, self.catch_up, self._live_runs)
+        self.delivery = Delivery(self.catch_up, self._live_runs)
         self.meter = Meter(settings.policy(), self._deliver, self.delivery.tracing.open_run)
         self.meter.outer = _forked_from
         self._root: Run | None = None
@@ -49,6 +49,7 @@ class Runtime:
         # A pool's daemon workers are killed without warning once their results are in.
         pools = sys.modules.get("multiprocessing")
         self._is_daemon = bool(pools and pools.current_process().daemon)
+        self.delivery.reconfigure(settings)
         threading.Thread(target=self._keep_house, name="agenttrace review", daemon=True).start()
 
     @property
