@@ -4,6 +4,7 @@
 100 KB prompts, and each has a tag and a tool name of its own. Needs Linux, for the memory figure.
 """
 
+import logging
 import os
 import socket
 import sys
@@ -42,6 +43,7 @@ def converse(client, number, abandon):
 
 
 def main(runs, ledger):
+    logging.getLogger("opentelemetry").setLevel(logging.CRITICAL)  # It reports each failed export.
     with socket.socket() as closed:  # bound and not listening, so connections are refused
         closed.bind(("127.0.0.1", 0))
         os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"http://127.0.0.1:{closed.getsockname()[1]}"

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import anthropic
+import httpx2
 import pytest
 import tiktoken
 from hypothesis import HealthCheck, given, settings
@@ -269,6 +270,7 @@ def test_a_large_prompt_is_counted_near_the_limit_and_not_refused_on_its_bytes()
 
 
 @pytest.mark.parametrize("fetched", [False, True])
+@pytest.mark.usefixtures("new_openai")
 def test_with_no_count_endpoint_the_tokenizer_tightens_the_bound(fetched, tmp_path, monkeypatch):
     ranks = [*(bytes([byte]) for byte in range(256)), b"ab", b"abc", b"abc "]
     encoding = tiktoken.Encoding(
@@ -428,7 +430,7 @@ def churn(model, rng, depth=0):
         *([child, threads] if depth < 2 else []),
     ]
     for _ in range(3):
-        with contextlib.suppress(BudgetExceeded, anthropic.APIError, OSError):
+        with contextlib.suppress(BudgetExceeded, anthropic.APIError, httpx2.HTTPError, OSError):
             rng.choice(choices)()
 
 

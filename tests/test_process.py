@@ -50,7 +50,7 @@ agenttrace.instrument()
 from agenttrace.testing import ScriptedModel
 client = ScriptedModel(["Hi"]).client()
 socket.socket.connect = socket.getaddrinfo = None
-client.messages.create(model="claude-sonnet-4-5", max_tokens=9, messages=[{"role": "user", "content": "Hi"}])
+client.messages.create(model="claude-sonnet-4-6", max_tokens=9, messages=[{"role": "user", "content": "Hi"}])
 """  # noqa: E501
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.stderr, outcomes()) == ("", ["completed"])

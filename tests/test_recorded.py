@@ -21,14 +21,16 @@ PIECE_BYTES = 997
 def client_for(provider, *replies):
     """Each reply is a status, a content type and a body, which arrives in odd pieces."""
     waiting = list(replies)
+    # Older OpenAI SDKs are built on httpx.
+    httpx = vars(openai._base_client).get("httpx", httpx2) if provider == "openai" else httpx2
 
     def respond(request):
         status, kind, body = waiting.pop(0)
         content = (body if isinstance(body, str) else json.dumps(body)).encode()
         pieces = (content[at : at + PIECE_BYTES] for at in range(0, len(content), PIECE_BYTES))
-        return httpx2.Response(status, headers={"content-type": kind}, content=pieces)
+        return httpx.Response(status, headers={"content-type": kind}, content=pieces)
 
-    http = httpx2.Client(transport=httpx2.MockTransport(respond))
+    http = httpx.Client(transport=httpx.MockTransport(respond))
     options = {"base_url": NOWHERE, "http_client": http, "max_retries": 0, "timeout": 60}
     if provider == "bedrock":
         keys = {"aws_access_key": "dummy", "aws_secret_key": "dummy", "aws_region": "eu-west-1"}

@@ -122,6 +122,7 @@ def test_counting_is_free_and_images_have_a_flat_size():
     assert (count.input_tokens, model.bill, model.requests) == (1000, 0, [])
 
 
+@pytest.mark.skipif(anthropic.__version__.startswith("1."), reason="an older SDK")
 def test_the_tool_runner_continues_a_thread_that_the_server_holds():
     @anthropic.beta_tool
     def lookup() -> str:
@@ -141,6 +142,7 @@ def test_threads_each_get_a_turn_of_their_own():
     assert sorted(int(reply.content[0].text) for reply in replies) == list(range(40))
 
 
+@pytest.mark.usefixtures("new_openai")
 def test_openai_chat():
     model = ScriptedModel(itertools.repeat(RICH))
     chat, ask = model.openai_client().chat.completions, {"model": "gpt-4o", "messages": HELLO}
@@ -154,6 +156,7 @@ def test_openai_chat():
         chat.create(model="gpt-4o", messages=[*HELLO, whole.choices[0].message])
 
 
+@pytest.mark.usefixtures("new_openai")
 async def test_openai_responses():
     responses = ScriptedModel([say("Looking.") + call("a"), "Done"]).async_openai_client().responses
     async with responses.stream(model="gpt-4o", input="Hello") as stream:

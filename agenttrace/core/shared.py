@@ -1,9 +1,9 @@
-"""Budgets that many processes share, and what the store that holds them must do."""
+"""Budgets that many processes share."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from decimal import Decimal
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 from agenttrace.core.money import Dollars, Money, parse_usd, usd
 
@@ -67,18 +67,3 @@ class Grant(NamedTuple):
     account: Account  # the one with the least left
     spent: Money  # on that account, without reservations
     news: bool  # true once per account and limit for passing 80%, and once for the first refusal
-
-
-class SharedStore(Protocol):
-    """Both methods are thread-safe."""
-
-    def reserve(self, id: str, accounts: Sequence[Account], most: Money, least: Money) -> Grant:
-        """Atomically reserve on every account as much of `most` as is not yet spent.
-
-        Refused if that is under `least`. If only others' reservations are in the way, the answer
-        is "wait" and `id` keeps its place in line until it asks again or is settled. Raises
-        `ConnectionError`, with a reason fit to print, if the store cannot be reached.
-        """
-
-    def settle(self, id: str, cost: Money, estimated: bool) -> None:
-        """Replace a reservation, or a place in line, by `cost`. Never blocks and never raises."""

@@ -44,6 +44,12 @@ class Accounts:
         self._keeper: threading.Thread | None = None
 
     def reserve(self, id: str, accounts: Sequence[Account], most: Money, least: Money) -> Grant:
+        """Atomically reserve on every account as much of `most` as is not yet spent.
+
+        Refused if that is under `least`. If only others' reservations are in the way, the answer
+        is "wait" and `id` keeps its place in line until it asks again or is settled. Raises
+        `ConnectionError`, with a reason fit to print, if the ledger cannot be reached.
+        """
         # Of two limits on one account, the lower one stays.
         keyed = {account_key(a): a for a in sorted(accounts, key=lambda a: -a.limit)}
         self._asking[id] = []
@@ -68,6 +74,7 @@ class Accounts:
             self._keep()
 
     def settle(self, id: str, cost: Money, estimated: bool) -> None:
+        """Replace a reservation, or a place in line, by `cost`. Never blocks and never raises."""
         if (later := self._asking.get(id)) is not None:  # cancelled while another thread asks
             later.append((cost, estimated))
         if id not in self._asking and (id in self._open or id in self._unplaced):
