@@ -13,6 +13,7 @@ from loops import ASK, MODEL, TOOLS, loop, observe, request
 import agenttrace
 from agenttrace import Budget, BudgetExceeded, RunawayDetected
 from agenttrace.core.records import CallRecord, FindingRecord
+from agenttrace.runtime import process
 from agenttrace.testing import ScriptedModel, call, fail, say
 
 pytestmark = pytest.mark.usefixtures("records")
@@ -410,3 +411,23 @@ def test_a_nudge_that_the_model_thought_about_stays_where_it_was():
         loop(agenttrace.wrap(ScriptedModel(script).client()))
     first, *later = filter(None, seen)
     assert (later, run.outcome) == ([first, first], "completed")
+
+
+def test_the_detector_keeps_no_large_result_of_a_finished_loop():
+    class Result(str):
+        pass
+
+    kept = weakref.WeakSet()
+
+    def execute(name, arguments):
+        kept.add(result := Result("row " * 10_000))
+        return result
+
+    loop(script([POLL], 1).client(), execute=execute)
+    agenttrace.flush()
+    meter = process.runtime().meter
+    meter.retire(*meter._links.resting.items)
+    loop(script([POLL], 1).client(), "Another job")  # takes the place of the latest iteration
+    agenttrace.flush()
+    gc.collect()
+    assert not kept

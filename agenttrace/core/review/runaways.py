@@ -13,6 +13,7 @@ from agenttrace.core.wire import Part
 AGENT_NOTE = "<agent-note>"  # opens the built-in agent's own reminders, which are no news
 _REMEMBERED_STEPS = 256  # A stall that began earlier is dated at the oldest of these.
 _HELD_STEPS = 4  # too few for a runaway
+_HELD_BYTES = 16_000  # A held step keeps its content alive.
 _GRACE = 3  # stalled steps after a nudge
 _COMPACTION_GRACE = 6  # That verdict outlasts the latest compaction by five steps.
 
@@ -89,7 +90,7 @@ class Watch:
         self._step = step.iteration
         self._marks.append((turn.run_id, turn.number, self.spent or 0))
         del self._marks[:-_REMEMBERED_STEPS]
-        if not (verdict := self._judge(step, following.run.rules.polling_tools)):
+        if not (verdict := self._judge(step, following)):
             return None
         began = self._marks[max(0, len(self._marks) - 1 - self._step + verdict.since)]
         stall = self._stall
@@ -106,16 +107,17 @@ class Watch:
             self._act(stall, verdict, finding, following)
         return finding
 
-    def _judge(self, step: Step, polling: frozenset[str]) -> Verdict | None:
+    def _judge(self, step: Step, following: Iteration) -> Verdict | None:
         """Most loops end after a few distinct calls, so those wait until the loop goes on."""
         if not self._detector:
             held = self._held
-            if len(held) < _HELD_STEPS and step.actions:
+            is_light = sum([entry.weight for entry in following.change.added]) < _HELD_BYTES
+            if len(held) < _HELD_STEPS and step.actions and is_light:
                 call = step.actions[0][:2]
                 if call not in [earlier.actions[0][:2] for earlier in held]:
                     held.append(step)
                     return None
-            self._detector, self._held = Detector(polling), []
+            self._detector, self._held = Detector(following.run.rules.polling_tools), []
             for earlier in held:
                 self._detector.observe(earlier)
         return self._detector.observe(step)
