@@ -1,11 +1,13 @@
 """What each tracer adds to a model call: `python benchmarks/overhead`.
 
 Every variant has a process of its own, and they take turns. A figure is the median, over the
-rounds, of the difference from the bare SDK in that round. Needs the `bench` extra.
+rounds, of the difference from the bare SDK in that round; at the extremes, it compares the best
+rounds. Needs the `bench` extra.
 """
 
 import argparse
 import json
+import operator
 import os
 import random
 import subprocess
@@ -18,6 +20,8 @@ VARIANTS = ("bare", "sdk", "sentry", "openllmetry", "agenttrace", "shared")
 LOOPS = ("short", "long", "stream")
 EXTREMES = ("iteration 1,000", "10 MB result", "50 images")
 CALLER, PROCESS, BYTES = range(3)
+# Page faults swing a 10 MB call by tens of milliseconds either way, so glibc keeps what is freed.
+STEADY_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 START_UP = """
 import anthropic, time
 started = time.perf_counter()
@@ -34,13 +38,16 @@ def measure(workers, case, rounds):
         for name in random.sample(list(workers), len(workers)):
             print(json.dumps(case), file=workers[name].stdin, flush=True)
             results[name].append(json.loads(workers[name].stdout.readline()))
-    pairs = {
-        name: list(zip(rows, results["bare"], strict=True))[2:] for name, rows in results.items()
-    }
-    return {
-        name: [median(row[i] - bare[i] * (name != "bare") for row, bare in rows) for i in range(3)]
-        for name, rows in pairs.items()
-    }
+    columns = {name: list(zip(*rows[2:], strict=True)) for name, rows in results.items()}
+    bare = columns.pop("bare")
+
+    def added(own, base):
+        if case[2] in EXTREMES:  # One call of 50 ms varies by far more than is added to it.
+            return min(own) - min(base)
+        return median(map(operator.sub, own, base))
+
+    figures = {name: list(map(added, own, bare)) for name, own in columns.items()}
+    return {"bare": list(map(min if case[2] in EXTREMES else median, bare)), **figures}
 
 
 def table(title, measured, figure):
@@ -67,6 +74,7 @@ def main():
     args = parser.parse_args()
     foreign = ("ANTHROPIC_", "OPENAI_", "OTEL_", "AGENTTRACE_", "SENTRY_", "TRACELOOP_")
     environment = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
+    environment |= STEADY_MALLOC
     with tempfile.TemporaryDirectory() as folder:
         workers = {
             name: subprocess.Popen(

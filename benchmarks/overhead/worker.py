@@ -91,6 +91,8 @@ def main(variant):
         flush()
         process = (time.process_time() - started) / len(times)
         print(json.dumps([sum(times) / len(times), process, exported]), flush=True)
+    for workload in workloads.values():
+        workload.runner.close()
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gc
 import itertools
 import json
 import random
@@ -197,18 +198,20 @@ class Workload:
         }
         self.api = {"anthropic": Anthropic, "openai": OpenAI}[api](settings, is_async)
         self.is_async = is_async
-        self.event_loop = asyncio.new_event_loop()
+        self.runner = asyncio.Runner()
         self.deep = [{"role": "user", "content": text(200)}]
 
     def round(self, scenario):
         """The caller's CPU seconds for each call that is timed."""
-        return self.event_loop.run_until_complete(self._round(scenario))
+        return self.runner.run(self._round(scenario))
 
     async def _round(self, scenario):
         loops, iterations, timed, result = SCENARIOS[scenario]
         if scenario == "iteration 1,000":  # One conversation goes on from round to round.
             steps = max(3, 995 - len(self.deep) // 2)
             return [await self._step(self.deep, result(), False) for _ in range(steps)][-3:]
+        if timed < iterations:  # Huge requests linger in cycles, and new memory costs page faults.
+            gc.collect()
         times = []
         for _ in range(loops):
             messages = [{"role": "user", "content": text(200)}]
