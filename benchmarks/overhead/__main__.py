@@ -1,13 +1,12 @@
 """What each tracer adds to a model call: `python benchmarks/overhead`.
 
-Every variant has a process of its own, and they take turns. A figure is the median, over the
-rounds, of the difference from the bare SDK in that round; at the extremes, it compares the best
-rounds. Needs the `bench` extra.
+Every variant has a process of its own. They take turns of a few milliseconds, as a shared machine's
+speed drifts within a second. A figure is the median, over the rounds, of the difference from the
+bare SDK in that round. Needs the `bench` extra.
 """
 
 import argparse
 import json
-import operator
 import os
 import random
 import subprocess
@@ -16,9 +15,11 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
+from workloads import SCENARIOS
+
 VARIANTS = ("bare", "sdk", "sentry", "openllmetry", "agenttrace", "shared")
 LOOPS = ("short", "long", "stream")
-EXTREMES = ("iteration 1,000", "10 MB result", "50 images")
+EXTREMES = ("10 MB result", "50 images", "iteration 1,000")  # The last never ends its loop.
 CALLER, PROCESS, BYTES = range(3)
 # Page faults swing a 10 MB call by tens of milliseconds either way, so glibc keeps what is freed.
 STEADY_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
@@ -31,23 +32,28 @@ print(time.perf_counter() - started)
 """
 
 
+def ask_each(workers, case):
+    answers = {}
+    for name in random.sample(list(workers), len(workers)):
+        print(json.dumps(case), file=workers[name].stdin, flush=True)
+        answers[name] = json.loads(workers[name].stdout.readline())
+    return answers
+
+
 def measure(workers, case, rounds):
     """For each variant, what it adds on the caller's thread and in all, and its bytes a round."""
-    results = {name: [] for name in workers}
+    results = []
     for _ in range(rounds + 2):
-        for name in random.sample(list(workers), len(workers)):
-            print(json.dumps(case), file=workers[name].stdin, flush=True)
-            results[name].append(json.loads(workers[name].stdout.readline()))
-    columns = {name: list(zip(*rows[2:], strict=True)) for name, rows in results.items()}
-    bare = columns.pop("bare")
-
-    def added(own, base):
-        if case[2] in EXTREMES:  # One call of 50 ms varies by far more than is added to it.
-            return min(own) - min(base)
-        return median(map(operator.sub, own, base))
-
-    figures = {name: list(map(added, own, bare)) for name, own in columns.items()}
-    return {"bare": list(map(min if case[2] in EXTREMES else median, bare)), **figures}
+        for _ in range(SCENARIOS[case[2]][0]):
+            ask_each(workers, case)
+        results.append(ask_each(workers, None))
+    return {
+        name: [
+            median(row[name][i] - row["bare"][i] * (name != "bare") for row in results[2:])
+            for i in (CALLER, PROCESS, BYTES)
+        ]
+        for name in workers
+    }
 
 
 def table(title, measured, figure):

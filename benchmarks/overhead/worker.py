@@ -1,4 +1,4 @@
-"""One tracer at its defaults, in a process of its own. Runs a round for each line that it reads."""
+"""One tracer at its defaults, in a process of its own. Takes a turn for each line that it reads."""
 
 import json
 import sys
@@ -82,15 +82,21 @@ def shared():
 def main(variant):
     global exported
     flush, workloads = globals()[variant](), {}
+    times, started = [], 0
     for line in sys.stdin:
-        api, is_async, scenario = json.loads(line)
+        if not (case := json.loads(line)):  # The round is over.
+            flush()
+            process = (time.process_time() - started) / len(times)
+            print(json.dumps([sum(times) / len(times), process, exported]), flush=True)
+            times = []
+            continue
+        api, is_async, scenario = case
         if (api, is_async) not in workloads:
             workloads[api, is_async] = Workload(api, is_async, sdk_tracing=variant == "sdk")
-        exported, started = 0, time.process_time()
-        times = workloads[api, is_async].round(scenario)
-        flush()
-        process = (time.process_time() - started) / len(times)
-        print(json.dumps([sum(times) / len(times), process, exported]), flush=True)
+        if not times:
+            exported, started = 0, time.process_time()
+        times += workloads[api, is_async].turn(scenario)
+        print("null", flush=True)
     for workload in workloads.values():
         workload.runner.close()
 

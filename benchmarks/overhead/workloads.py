@@ -175,14 +175,14 @@ def images():
     return [{"type": "image", "source": {**source, "data": data}} for data in encoded]
 
 
-# Each has: loops a round, iterations a loop, how many of the last calls are timed, a tool's result.
+# Each has: turns a round, calls a turn, iterations a loop, and a tool's result.
 SCENARIOS = {
     "short": (20, 5, 5, lambda: text(100)),
-    "long": (1, 100, 100, lambda: text(2000)),
+    "long": (50, 2, 100, lambda: text(2000)),
     "stream": (10, 1, 1, None),
-    "iteration 1,000": (1, 1, 1, lambda: text(500)),
-    "10 MB result": (1, 2, 1, lambda: text(100_000) * 100),
-    "50 images": (1, 2, 1, images),
+    "iteration 1,000": (4, 1, None, lambda: text(500)),
+    "10 MB result": (2, 2, 2, lambda: text(100_000) * 100),
+    "50 images": (2, 2, 2, images),
 }
 
 
@@ -199,28 +199,30 @@ class Workload:
         self.api = {"anthropic": Anthropic, "openai": OpenAI}[api](settings, is_async)
         self.is_async = is_async
         self.runner = asyncio.Runner()
-        self.deep = [{"role": "user", "content": text(200)}]
+        self.messages = []
 
-    def round(self, scenario):
-        """The caller's CPU seconds for each call that is timed."""
-        return self.runner.run(self._round(scenario))
+    def turn(self, scenario):
+        """The caller's CPU seconds for each of the next few calls."""
+        if self.is_async:
+            return self.runner.run(self._turn(scenario))
+        try:  # Under a running event loop, OpenLLMetry would wait on a thread that is not timed.
+            self._turn(scenario).send(None)
+        except StopIteration as done:
+            return done.value
 
-    async def _round(self, scenario):
-        loops, iterations, timed, result = SCENARIOS[scenario]
-        if scenario == "iteration 1,000":  # One conversation goes on from round to round.
-            steps = max(3, 995 - len(self.deep) // 2)
-            return [await self._step(self.deep, result(), False) for _ in range(steps)][-3:]
-        if timed < iterations:  # Huge requests linger in cycles, and new memory costs page faults.
+    async def _turn(self, scenario):
+        _, calls, iterations, result = SCENARIOS[scenario]
+        if iterations == 2:  # Huge requests linger in cycles, and new memory costs page faults.
             gc.collect()
-        times = []
-        for _ in range(loops):
-            messages = [{"role": "user", "content": text(200)}]
-            for left in range(iterations, 0, -1):
-                spent = await self._step(messages, result and result(), left == 1)
-                times += [spent] if left <= timed else []
-        return times
+        if not iterations:  # One conversation goes on from round to round.
+            while len(self.messages) < 2 * 990:
+                await self._step(result(), iterations)
+        times = [await self._step(result and result(), iterations) for _ in range(calls)]
+        return times[-1:] if iterations == 2 else times
 
-    async def _step(self, messages, result, last):
+    async def _step(self, result, iterations):
+        messages = self.messages = self.messages or [{"role": "user", "content": text(200)}]
+        last = len(messages) // 2 + 1 == iterations
         options, kind = (
             ({}, "application/json") if result else ({"stream": True}, "text/event-stream")
         )
@@ -238,6 +240,8 @@ class Workload:
             for _ in answer:
                 pass
         spent = time.thread_time() - started
-        if not last:
+        if last:
+            self.messages = []
+        else:
             messages += self.api.observe(answer, result)
         return spent
