@@ -24,7 +24,8 @@ VARIANTS = (
     "runner",  # with its default, a history that the server holds
     "runner, no thread",  # sends the whole history, as the Agent does
     "runner, metered",  # the default runner under agenttrace
-    "Agent",
+    "Agent",  # with the SDK's tracing on as well
+    "Agent, one tracer",  # with that off, so that agenttrace makes the call's span
     "Agent, unmetered",  # AGENTTRACE_DISABLED: the loop alone, with the SDK's tracing
 )
 LOOPS = {"5 iterations": (5, 200), "20 iterations": (20, 2000), "100 iterations": (100, 2000)}
@@ -37,6 +38,8 @@ def make_loop(variant, url):
     client = anthropic.Anthropic(
         api_key="scripted", base_url=url, http_client=httpx2.Client(trust_env=False)
     )
+    if variant == "Agent, one tracer":
+        client = client.copy(open_telemetry=False)
     results = []
 
     def read_page(number: int) -> str:
