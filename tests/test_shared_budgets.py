@@ -1,5 +1,6 @@
 """Budgets that hold across processes, on both databases."""
 
+import os
 from decimal import Decimal
 
 import pytest
@@ -8,6 +9,9 @@ from programs import finish, start, stored_cost, wait_for
 
 import agenttrace
 from agenttrace import BudgetExceeded, SharedBudget
+from agenttrace.core.money import usd
+from agenttrace.ledger import queries
+from agenttrace.ledger.accounts import Accounts
 from agenttrace.runtime import process
 from agenttrace.testing import ScriptedModel, say
 
@@ -100,3 +104,13 @@ def test_set_up_says_what_a_shared_budget_covers(caplog):
     assert "this machine only" in caplog.text
     with pytest.raises(ValueError, match="which is off"):
         agenttrace.configure(ledger="off")
+
+
+def test_a_flush_and_so_an_exit_sends_the_last_settlement(monkeypatch):
+    monkeypatch.setattr(Accounts, "_keep", lambda self: None)  # Its thread dies with the process.
+    agenttrace.configure(shared_budgets=[SharedBudget(usd=1, per="day")])
+    model = ScriptedModel(["Hi"])
+    agenttrace.wrap(model.client()).messages.create(**ASK)
+    assert agenttrace.flush()
+    [budget] = queries.budgets(os.environ["AGENTTRACE_LEDGER"])
+    assert (usd(budget.spent), budget.reserved) == (model.bill, 0)

@@ -83,6 +83,8 @@ class Accounts:
 
     def flush(self, renew: bool = False) -> None:
         """Send the settlements now, if the ledger can be reached."""
+        if not (self._settled or renew):
+            return
         with _guard, suppress(LedgerError), self._access():
             renewed = dict(self._open) if renew else {}
             if self._settled or renewed:
@@ -93,8 +95,7 @@ class Accounts:
     def close(self) -> None:
         self._keeper = None
         self._wake.put(None)
-        if self._settled:
-            self.flush()
+        self.flush()
         self._db.close()
 
     @contextmanager

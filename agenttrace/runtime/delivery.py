@@ -111,7 +111,14 @@ class Delivery:
                     if run.id in stops or not stops.isdisjoint(run.info.ancestors):
                         run.stop()
 
-        return [Channel("the ledger", ledger.write, tick=tick, interval=_LEDGER_TICK_SECONDS)]
+        channel = Channel(
+            "the ledger",
+            ledger.write,
+            tick=tick,
+            interval=_LEDGER_TICK_SECONDS,
+            on_flush=ledger.shared.flush,
+        )
+        return [channel]
 
     def _connect_spans(self, settings: Settings) -> list[Channel]:
         tracing = self.tracing
