@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from agenttrace.adapters.hooks import instrument
 from agenttrace.core.guard import Guard, warn_once
 from agenttrace.runtime import process
-from agenttrace.runtime.settings import LIMIT_VARIABLES, Settings
+from agenttrace.runtime.settings import Settings
 
 TRACE_VARIABLE = "AGENTTRACE_TRACEPARENT"
 
@@ -57,15 +57,15 @@ def _catch_up_with(settings: Settings, environ: MutableMapping[str, str]) -> boo
 
     if not (location := resolve(settings.ledger)):
         return False
-    id = settings.command.run
+    id, limits = settings.command.run, dict(settings.command.limits)
     with suppress(LedgerError):  # The ledger's writer will say what is wrong with it.
         for run in queries.runs(location, queries.Filter(command=id), "oldest", 1):
             elapsed = time.time() - run.info.started_at
             for limit, used in ("iterations", run.totals.iterations), ("seconds", elapsed):
                 if limit in run.info.limits:
                     left = max(0, run.info.limits[limit] - used)
-                    own = getattr(settings.ceiling, limit, None)
-                    environ[LIMIT_VARIABLES[limit]] = str(min(left, left if own is None else own))
+                    limits[limit] = min(left, limits.get(limit, left))
+    environ.update(settings.command._replace(limits=limits).variables)
     with closing(Ledger(location)) as ledger:
         return id in ledger.tick([id], time.time())
 

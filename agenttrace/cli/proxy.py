@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from agenttrace.adapters import routing
-from agenttrace.adapters.proxy import Listener, Upstream, Upstreams
+from agenttrace.adapters.proxy import Listener, Upstream, Upstreams, env_files
 from agenttrace.adapters.proxy.upstreams import ALIASES, ANTHROPIC, DEFAULTS, OPENAI
 from agenttrace.cli import options, terminal
 from agenttrace.core.budget import Budget
@@ -112,7 +112,9 @@ def _announce(address: str, upstreams: Upstreams) -> None:
 
 
 @contextmanager
-def under_command(environment: Mapping[str, str], name: str) -> Iterator[dict[str, str]]:
+def under_command(
+    environment: Mapping[str, str], name: str, arguments: Sequence[str]
+) -> Iterator[dict[str, str]]:
     """Serve a command, by the settings in its environment. Gives that, pointed at the proxy."""
 
     def join() -> None:
@@ -122,7 +124,7 @@ def under_command(environment: Mapping[str, str], name: str) -> Iterator[dict[st
             {"AGENTTRACE_NAME": environment.get("OTEL_SERVICE_NAME", name), **environment}
         )
 
-    upstreams, left = Upstreams.of_command(environment)
+    upstreams, left = Upstreams.of_command(environment, env_files.near(arguments))
     for reason in left:
         terminal.echo(f"agenttrace: {reason}. Only Python SDKs are metered there.", err=True)
     listener = Listener(upstreams)

@@ -1,6 +1,5 @@
 """`agenttrace run`."""
 
-import json
 import os
 import shlex
 import tempfile
@@ -17,7 +16,7 @@ from agenttrace.core.budget import Budget
 from agenttrace.core.money import parse_usd
 from agenttrace.core.policy import OnRunaway, stricter
 from agenttrace.ledger import printable
-from agenttrace.runtime.settings import LIMIT_VARIABLES, Command, Settings
+from agenttrace.runtime.settings import Command, Settings, read
 
 BOOT = Path(__file__).with_name("boot")
 
@@ -57,15 +56,16 @@ def command(
 
     with ExitStack() as stack:
         location = ledger or str(Path(stack.enter_context(_scratch()), "ledger.db"))
-        least = stricter(on_runaway or "alert", given.command.on_runaway)
+        told = whole._replace(
+            on_runaway=stricter(on_runaway or "alert", given.command.on_runaway),
+            limits=ceiling.limits,
+            tags=read("tags", {**given.command.tags, **tags}),
+        )
         variables = {
-            "AGENTTRACE_COMMAND": json.dumps(whole._replace(on_runaway=least)._asdict()),
+            **told.variables,
             "AGENTTRACE_LEDGER": location,
             "AGENTTRACE_NAME": name,
-            "AGENTTRACE_TAGS": _joined({**given.tags, **tags}),
-            "AGENTTRACE_ON_RUNAWAY": on_runaway,
             "AGENTTRACE_VERBOSE": "1" if verbose else None,
-            **{variable: getattr(ceiling, limit) for limit, variable in LIMIT_VARIABLES.items()},
         }
         environment = _environment(variables)
         settings = Settings.from_environment(environment)
@@ -77,7 +77,7 @@ def command(
             environment |= top.variables
         status = 126
         try:
-            serving = proxy.under_command(environment, _name_of(arguments))
+            serving = proxy.under_command(environment, _name_of(arguments), arguments)
             with nullcontext(environment) if no_proxy else serving as environment:
                 status = child.run(program, arguments, environment)
         finally:
@@ -116,13 +116,6 @@ def _environment(variables: Mapping[str, object]) -> dict[str, str]:
 def _scratch() -> "tempfile.TemporaryDirectory[str]":
     """With the ledger off, `--max-usd` and the summary still need one."""
     return tempfile.TemporaryDirectory(prefix="agenttrace-", ignore_cleanup_errors=True)
-
-
-def _joined(tags: Mapping[str, str]) -> str | None:
-    pairs = [f"{name}={value}" for name, value in tags.items()]
-    if odd := [pair for pair in pairs if "," in pair]:
-        raise click.BadParameter(f"it cannot hold a comma: {odd[0]!r}", param_hint="'--tag'")
-    return ",".join(pairs) or None
 
 
 def _name_of(arguments: Sequence[str]) -> str:

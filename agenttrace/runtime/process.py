@@ -11,7 +11,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from agenttrace.core.guard import Guard, warn_once
+from agenttrace.core.guard import Guard
 from agenttrace.core.meter import Meter
 from agenttrace.core.records import Outcome, Record
 from agenttrace.core.run import Run
@@ -185,10 +185,7 @@ def runtime() -> Runtime:
     if _runtime is None:
         with _starting:
             if _runtime is None:
-                try:
-                    _settings = settings().refreshed()
-                except ValueError as error:  # This may be inside the agent's first call.
-                    warn_once("settings", f"{error}. Variables set since set-up are ignored.")
+                _settings = settings().refreshed(strict=False)  # This may be in the agent's call.
                 _runtime = Runtime(settings())
                 atexit.unregister(_at_exit)
                 atexit.register(_at_exit)  # last in, so it runs before the host's exporters stop

@@ -33,12 +33,21 @@ _FROZEN_PLATFORMS = ("AWS_LAMBDA_FUNCTION_NAME", "FUNCTION_TARGET", "VERCEL")
 
 
 class Command(NamedTuple):
-    """What `agenttrace run` tells the processes under it, as JSON in `AGENTTRACE_COMMAND`."""
+    """What `agenttrace run` tells the processes under it, as JSON in `AGENTTRACE_COMMAND`.
+
+    Its options have no variables of their own, which would shadow those in the program's `.env`.
+    """
 
     id: str = ""
     limit: int | None = None  # money, for all of them together
     run: str = ""  # the id of the one run that holds all their work
     on_runaway: OnRunaway = "alert"  # the least that happens on one
+    limits: Mapping[str, Any] = {}  # for each run, as `Budget.limits`
+    tags: Mapping[str, str] = {}
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {"AGENTTRACE_COMMAND": json.dumps(self._asdict())}
 
 
 class Options(TypedDict, total=False):
@@ -122,12 +131,13 @@ class Settings:
             if name.startswith("AGENTTRACE_MAX_") and name not in LIMIT_VARIABLES.values():
                 known = ", ".join(LIMIT_VARIABLES.values())
                 warn_once(name, f"{name} sets no limit. Those that do are {known}.")
-        ceiling = None
+        command = _read_variable(environ, "AGENTTRACE_COMMAND", lambda v: Command(**json.loads(v)))
+        command = command or Command()
+        ceiling = Budget(**command.limits) if command.limits else None
         for limit, variable in LIMIT_VARIABLES.items():
             budget = _read_variable(environ, variable, lambda v, k=limit: Budget(**{k: v}))
             ceiling = _tighter(ceiling, budget)
-        command = _read_variable(environ, "AGENTTRACE_COMMAND", lambda v: Command(**json.loads(v)))
-        return cls(**values, ceiling=ceiling, command=command or Command())
+        return cls(**values, ceiling=ceiling, command=command)
 
     def updated(self, options: Mapping[str, Any]) -> "Settings":
         if unknown := options.keys() - _READERS.keys():
@@ -135,15 +145,23 @@ class Settings:
         values = {name: read(name, value) for name, value in options.items()}
         return replace(self, **values, _configured=self._configured.union(values))
 
-    def refreshed(self) -> "Settings":
+    def refreshed(self, strict: bool = True) -> "Settings":
         """With the variables that were set since, as by `load_dotenv()`. They loosen no limit."""
-        seen = _variables()
-        if self.disabled or not (changed := dict(seen.items() - self._seen.items())):
-            return self
-        late = Settings.from_environment(changed)
-        names = [name for name in PLAIN if f"AGENTTRACE_{name.upper()}" in changed]
-        values = {name: getattr(late, name) for name in names if name not in self._configured}
-        return replace(self, **values, ceiling=_tighter(self.ceiling, late.ceiling), _seen=seen)
+        seen, settings = _variables(), self
+        kept = self._configured.union(["ledger"] if self.command.id else [])
+        for variable, text in () if self.disabled else seen.items() - self._seen.items():
+            try:
+                late = Settings.from_environment({variable: text})
+            except ValueError as error:
+                if strict:
+                    raise
+                warn_once(variable, f"{error}. It is ignored.")
+                continue
+            name = variable.removeprefix("AGENTTRACE_").lower()
+            values = {name: getattr(late, name)} if name in PLAIN and name not in kept else {}
+            ceiling = _tighter(settings.ceiling, late.ceiling)
+            settings = replace(settings, **values, ceiling=ceiling, _seen=seen)
+        return settings
 
     def policy(self) -> Policy:
         command = self.command
@@ -151,7 +169,7 @@ class Settings:
             prices=self.prices,
             rules=Rules(self.on_runaway, self.final_tools, self.polling_tools, self.required_tools),
             name=self.name or os.environ.get("OTEL_SERVICE_NAME") or _program_name(),
-            tags=self.tags,
+            tags={**self.tags, **command.tags},
             budget=self.budget,
             ceiling=self.ceiling,
             least_on_runaway=command.on_runaway,

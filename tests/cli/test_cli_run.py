@@ -116,7 +116,6 @@ def test_passes_on_arguments_input_output_and_exit_code(ledger):
         ("--max-iterations", "1.5", "whole number"),
         ("--max-seconds", "inf", "must be a number"),
         ("--max-context", "", "whole number"),
-        ("--tag", "a=b,c=d", "comma"),
         ("--ledger", "mysql://x", "file path"),
     ],
 )
@@ -365,11 +364,6 @@ print(len(got), os.isatty(0))
     os.close(keyboard), os.close(terminal)
 
 
-def test_on_runaway_reaches_the_program():
-    code = "from agenttrace.runtime.process import settings; print(settings().on_runaway)"
-    assert traced("--on-runaway", "stop", command=python(code)).stdout == "stop\n"
-
-
 def test_our_own_commands_are_not_traced():
     code = """
 import json, agenttrace.cli, anthropic
@@ -403,14 +397,33 @@ def collector():
 
 
 @pytest.mark.parametrize(("flag", "late", "calls"), [("9", "2", 2), ("3", "9", 3)])
-def test_a_limit_set_after_the_imports_holds_if_it_is_tighter(model, flag, late, calls):
+def test_variables_set_after_the_imports_add_to_the_options(model, ledger, flag, late, calls):
     program = f"""
-import anthropic, os, runpy, sys
-os.environ["AGENTTRACE_MAX_ITERATIONS"], sys.argv[1:] = "{late}", ["20"]
-runpy.run_path({AGENT[1]!r}, run_name="__main__")
+import anthropic, os, plain_agent
+for name, value in ("MAX_ITERATIONS", "{late}"), ("TAGS", "a=1"), ("ON_RUNAWAY", "halt"):
+    os.environ.setdefault("AGENTTRACE_" + name, value)
+plain_agent.loop(20)
 """
-    traced("--max-iterations", flag, command=python(program))
-    assert len(model.requests) == calls
+    done = traced("--max-iterations", flag, "--tag", "b=2,3", command=python(program))
+    assert len(model.requests) == calls and "AGENTTRACE_ON_RUNAWAY: expected" in done.stderr
+    assert queries.runs(ledger)[0].info.tags == {"a": "1", "b": "2,3"}
+
+
+@pytest.mark.parametrize(
+    ("file", "line", "shadowed"),
+    [
+        (".env", "OPENAI_BASE_URL=http://gateway.invalid", False),
+        ("app/.env.local", '\ufeffexport OPENAI_API_BASE = "http://gateway.invalid"\r\n', False),
+        (".env", "# OPENAI_BASE_URL=http://gateway.invalid\nOPENAI_BASE_URL=\nA=1", True),
+        (".env.example", "OPENAI_BASE_URL=http://gateway.invalid", True),
+    ],
+)
+def test_the_proxy_leaves_a_base_url_to_the_programs_env_file(tmp_path, file, line, shadowed):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/main.py").write_text("import os; print('OPENAI_BASE_URL' in os.environ)")
+    (tmp_path / file).write_text(line, encoding="utf-8")
+    done = traced(command=[sys.executable, "app/main.py"], cwd=tmp_path)
+    assert (done.stdout, "is left to" in done.stderr) == (f"{shadowed}\n", not shadowed)
 
 
 def test_on_runaway_holds_over_a_laxer_one_in_the_program(ledger):

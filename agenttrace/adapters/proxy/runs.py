@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from urllib.parse import unquote
 
+from multidict import MultiMapping
+
 from agenttrace.adapters.proxy.relay import Refusal
 from agenttrace.core.run import Run
 from agenttrace.runtime import process, settings
@@ -22,7 +24,7 @@ class NamedRuns:
     def __init__(self) -> None:
         self._runs: dict[str, Run] = {}  # least recently asked for first
 
-    def find(self, headers: Mapping[str, str]) -> tuple[Run | None, Callable[[], Run] | None]:
+    def find(self, headers: MultiMapping[str]) -> tuple[Run | None, Callable[[], Run] | None]:
         """The call's run, or else how to start one if its conversation has none."""
         if not any(name in headers for name in HEADERS):
             return None, None
@@ -31,7 +33,7 @@ class NamedRuns:
             if len(key) > settings.MAX_NAME_LENGTH:
                 raise ValueError(f"id: it takes at most {settings.MAX_NAME_LENGTH} characters")
             name = settings.read("name", _text(headers.get(NAME, "")))
-            tags = settings.read("tags", headers.get(TAGS, ""))
+            tags = settings.read("tags", ",".join(headers.getall(TAGS, ())))
         except ValueError as error:
             raise Refusal(400, "invalid_request_error", f"The run's {error}.") from None
 

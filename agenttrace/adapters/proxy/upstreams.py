@@ -3,13 +3,14 @@
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
 from agenttrace.adapters import routing
+from agenttrace.adapters.proxy import env_files
 
 ANTHROPIC, OPENAI = "ANTHROPIC_BASE_URL", "OPENAI_BASE_URL"
 DEFAULTS = {ANTHROPIC: "https://api.anthropic.com", OPENAI: "https://api.openai.com/v1"}
@@ -44,8 +45,10 @@ class Upstreams(dict[str, Upstream]):
     """By the variable that names each."""
 
     @classmethod
-    def of_command(cls, environ: Mapping[str, str]) -> tuple["Upstreams", list[str]]:
-        """Those to stand in for, and why any other is left alone."""
+    def of_command(
+        cls, environ: Mapping[str, str], files: Sequence[Path] = ()
+    ) -> tuple["Upstreams", list[str]]:
+        """Those to stand in for, and why any other is left alone. `files` are `.env` files."""
         urls = {
             name: url for pair in ALIASES.items() for name in pair if (url := environ.get(name))
         }
@@ -57,6 +60,11 @@ class Upstreams(dict[str, Upstream]):
                 urls[ANTHROPIC] = DEFAULTS[ANTHROPIC]
         if ALIASES[OPENAI] not in urls:  # For LiteLLM the main variable would outrank it.
             urls.setdefault(OPENAI, DEFAULTS[OPENAI])
+        for name, alias in ALIASES.items():
+            # Ours would win, and send a gateway's key and prompts to the provider.
+            if not environ.get(name) and (path := env_files.setting(files, name, alias)):
+                urls.pop(name, None)
+                left.append(f"{name} is left to {str(path)!r}")
         upstreams = cls()
         for name, url in urls.items():
             try:

@@ -61,9 +61,9 @@ class Refusals:
 
     def note_wait(self, iteration: Iteration, owner: Run, case: WorstCase) -> None:
         message = (
-            "Calls waited for others in flight, because each reserves its worst case: "
+            "Calls waited for others in flight, because each reserves its worst case: up to "
             f"{show_usd(case.money.at(case.most_output))} with max_tokens={case.most_output}. "
-            "Lower max_tokens to run more of them at once."
+            "Set a lower max_tokens to run more of them at once."
         )
         finding = Finding("budget_wait", iteration.number, message)
         self._report(owner, finding, False, iteration.started_at)
