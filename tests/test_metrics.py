@@ -120,13 +120,15 @@ def test_exemplars_link_to_the_trace(registry, sink):
 
 
 def test_invented_names_overflow_and_totals_are_kept(registry, sink):
-    for number in range(10_000):
+    for number in range(100_000):
         run = RUN._replace(tags={"customer": f"customer{number}"})
         sink([CALL._replace(run=run, model=f"m{number}"), TOOL._replace(name=f"t{number}")])
     costs = samples(registry, "cost_usd_total", agent="refund")
     assert len(costs) == measures.MAX_VALUES["model"] + 1
-    assert sum(sample.value for sample in costs) == pytest.approx(1000)
-    assert total(registry, "tool_calls_total", tool="other") == 10_000 - measures.MAX_VALUES["tool"]
+    assert sum(sample.value for sample in costs) == pytest.approx(10_000)
+    assert (
+        total(registry, "tool_calls_total", tool="other") == 100_000 - measures.MAX_VALUES["tool"]
+    )
     assert b"customer" not in generate_latest(registry)
 
 
