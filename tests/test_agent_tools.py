@@ -35,7 +35,9 @@ def test_no_tool_failure_escapes(rig):
     result = it.run()
     release.set()
     complaints = ["KeyError: 'order 7'", "SystemExit", "Cancelled", "timed out after 0.05 s"]
-    complaints += ["no tool named 'absent'", "Invalid arguments for function add", "JSON object"]
+    details = "" if anthropic.__version__.startswith("1.") else ": "  # An older SDK gives none.
+    invalid = f"Invalid arguments for function add{details}"
+    complaints += ["no tool named 'absent'", invalid, "JSON object"]
     for (content, is_error), complaint in zip(it.results(), complaints, strict=True):
         assert is_error and complaint in content
     assert result.outcome == "completed" and "swallowed_error" not in kinds(result.run)

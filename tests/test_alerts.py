@@ -108,20 +108,20 @@ def test_users_text_cannot_mention_link_or_overflow_in_slack(webhook):
 
 
 @pytest.mark.parametrize(
-    ("statuses", "attempts", "warning"),
+    ("statuses", "attempts", "causes"),
     [
-        ([500, 429], 3, None),
-        ([503] * 9, 4, "HTTP 503"),
-        ([404], 1, "HTTP 404"),
-        ([302], 1, "HTTP 302"),
+        ([500, 429], 3, []),
+        ([503] * 9, 4, ["HTTP 503", "HTTP 503"]),  # before the last attempt, and after it
+        ([404], 1, ["HTTP 404"]),
+        ([302], 1, ["HTTP 302"]),
     ],
 )
-def test_retries_are_bounded_and_the_url_stays_secret(webhook, caplog, statuses, attempts, warning):
+def test_retries_are_bounded_and_the_url_stays_secret(webhook, caplog, statuses, attempts, causes):
     caplog.set_level(logging.DEBUG)
     webhook.statuses[:] = statuses
     webhook.sink([RUNAWAY])
     assert len(webhook.bodies) == attempts
-    assert {text.rpartition(": ")[2] for text in caplog.messages} == {warning} - {None}
+    assert [text.rpartition(": ")[2] for text in caplog.messages] == causes
     assert "SECRET" not in caplog.text
 
 
@@ -129,7 +129,9 @@ def test_a_webhook_that_never_answers_is_given_up_on(webhook, caplog, monkeypatc
     monkeypatch.setattr(alerts, "TIMEOUT_SECONDS", 0.05)
     webhook.statuses[:] = [None] * 4
     webhook.sink([RUNAWAY])
-    assert caplog.messages[-1].endswith("missed the runaway alert of run run1: TimeoutError")
+    failing, missed = caplog.messages
+    assert failing.endswith("the webhook keeps failing: TimeoutError")
+    assert missed.endswith("missed the runaway alert of run run1: TimeoutError")
 
 
 def test_a_webhook_that_is_no_url_is_refused_without_being_shown():

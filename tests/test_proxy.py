@@ -263,6 +263,13 @@ async def test_a_bad_request_never_reaches_the_upstream(headers, status, through
     assert (await reply.json())["error"]["message"].startswith("agenttrace: ")
 
 
+async def test_tags_may_come_in_several_headers(through, records):
+    client = await through(echoing([]))
+    headers = [("x-agenttrace-tags", "team=a"), ("x-agenttrace-tags", "city=Z%C3%BCrich")]
+    await client.post("/v1/chat/completions", json=ASK, headers=headers)
+    assert [record.run.tags for record in records(CallRecord)] == [{"team": "a", "city": "Zürich"}]
+
+
 @pytest.mark.parametrize("how", ["chunked", "compressed"])
 async def test_a_body_over_the_limit_is_refused(how, through):
     async def pieces():
