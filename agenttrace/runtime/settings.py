@@ -35,7 +35,7 @@ _FROZEN_PLATFORMS = ("AWS_LAMBDA_FUNCTION_NAME", "FUNCTION_TARGET", "VERCEL")
 class Command(NamedTuple):
     """What `agenttrace run` tells the processes under it, as JSON in `AGENTTRACE_COMMAND`.
 
-    Its options have no variables of their own, which would shadow those in the program's `.env`.
+    These travel apart from their own variables, which would shadow those in the program's `.env`.
     """
 
     id: str = ""
