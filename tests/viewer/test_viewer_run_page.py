@@ -209,7 +209,7 @@ def test_a_phone_needs_no_sideways_scroll(page, show):
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
-def test_a_real_transcript_has_a_page(page, file, shared):
+def test_a_real_transcript_has_a_page(shared, page, file):  # It skips before a page opens.
     [transcript] = shared.glob("transcripts/projects/*/8a525d27*.jsonl")
     assert CliRunner().invoke(main, ["analyze", str(transcript), "--html", file]).exit_code == 0
     page.goto(file.as_uri())
